@@ -1,0 +1,1 @@
+"""Requirements on capture, graph breaks, recompiles, staleness and tracing cost."""

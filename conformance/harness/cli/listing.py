@@ -1,0 +1,50 @@
+"""The `list` command."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument
+
+from conformance.harness.cli import options
+from conformance.harness.errors import UsageError
+
+
+class Things(StrEnum):
+    CASES = "cases"
+    TARGETS = "targets"
+
+
+def list_things(
+    what: Annotated[Things, Argument(case_sensitive=False)],
+    target: options.Targets = None,
+    case: options.Cases = None,
+    level: options.LevelName = None,
+) -> None:
+    """Show what exists, and why something is unavailable. Cases are those of the full level unless one is given."""
+    from conformance.harness.results.text import printable
+
+    lines = _cases(target, case, level) if what == Things.CASES else _targets(target or [])
+    print("\n".join(map(printable, lines)))
+
+
+def _cases(target: list[str] | None, case: list[str] | None, level: str | None) -> Iterator[str]:
+    from conformance.harness.plugin.selection import choose_targets, plan
+    from conformance.harness.plugin.settings import Settings
+
+    settings = Settings.parse(target=target, case=case, level=level or "full")
+    yield from dict.fromkeys(job.case for job in plan(settings, choose_targets(settings)))
+
+
+def _targets(references: list[str]) -> Iterator[str]:
+    from conformance.harness.loading import advertised
+    from conformance.harness.targets.registry import BUILTIN, ENTRY_POINTS, resolve
+
+    for reference in references or [*BUILTIN, *advertised(ENTRY_POINTS)]:
+        try:
+            reason = resolve(reference).unavailable()
+        except UsageError as error:
+            if references:
+                raise
+            reason = str(error)
+        yield f"{reference:20} {f'unavailable: {reason}' if reason else 'available'}"

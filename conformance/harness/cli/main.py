@@ -1,0 +1,41 @@
+"""The `rnn-conformance` command. Each subcommand imports what it needs when it is called."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from conformance import __version__
+from conformance.harness.cli.listing import list_things
+from conformance.harness.cli.run import run
+from conformance.harness.errors import UsageError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(run)
+app.command("list")(list_things)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rnn-conformance {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Test how compilers handle PyTorch's recurrent networks."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="rnn-conformance")
+    except UsageError as error:
+        from conformance.harness.results.text import printable
+
+        print(printable(f"error: {error}"), file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)  # Python's own status of 1 would read as "the verdicts differ"

@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Targets = Annotated[
+    list[str] | None,
+    Option("--target", metavar="T", help="A built-in name, an entry point, file.py:attr or module:attr. Repeatable."),
+]
+OneTarget = Annotated[
+    str, Option("--target", metavar="T", help="A built-in name, an entry point, file.py:attr or module:attr.")
+]
+Cases = Annotated[
+    list[str] | None, Option("--case", metavar="GLOB", help="Case ids, or a case file from fuzz. Repeatable.")
+]
+LevelName = Annotated[str | None, Option("--level", metavar="LEVEL", help="smoke, standard (the default) or full.")]
+Workers = Annotated[str, Option("-n", metavar="N", help="Worker processes: a number, or auto for one a core.")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The time limit for each case (default 300).")]
+Device = Annotated[str | None, Option(metavar="D", help="The torch device for models and inputs (default cpu).")]
+Seed = Annotated[int | None, Option(metavar="N", help="Draw other weights and inputs than the default ones.")]
+OutFolder = Annotated[Path | None, Option("--out", metavar="DIR", help="Where to write (default rnn-results).")]

@@ -1,0 +1,42 @@
+"""The `run` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from conformance.harness.cli import options
+
+
+def run(
+    target: options.Targets = None,
+    case: options.Cases = None,
+    level: options.LevelName = None,
+    workers: options.Workers = "auto",
+    timeout: options.Timeout = None,
+    device: options.Device = None,
+    seed: options.Seed = None,
+    isolation: Annotated[
+        str | None, Option(metavar="MODE", help="fork, or fresh for a new interpreter per case.")
+    ] = None,
+    expectations: Annotated[
+        Path | None, Option(metavar="PATH", help="A file or folder of expectations to use in place of ours.")
+    ] = None,
+    out: options.OutFolder = None,
+    pdb: Annotated[bool, Option("--pdb", help="Run in this process, and debug each failure.")] = False,
+) -> None:
+    """Run cases and write report.json. Exits 0 if all is as expected, 1 if not, 2 if the call or the run broke."""
+    from conformance.harness.plugin.launch import launch
+
+    flags = {
+        "target": target,
+        "case": case,
+        "level": level,
+        "timeout": timeout,
+        "device": device,
+        "seed": seed,
+        "isolation": isolation,
+        "expectations": expectations,
+        "out": out,
+    }
+    raise Exit(launch(flags, workers, pdb=pdb))

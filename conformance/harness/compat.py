@@ -1,0 +1,139 @@
+"""The one place where the harness touches private torch API. It detects features, and never reads a version."""
+
+import functools
+import os
+import platform
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+
+def allow_rnn() -> AbstractContextManager[Any]:
+    """Opt in to Dynamo's capture of RNN modules."""
+    from torch._dynamo import config
+
+    return config.patch({"allow_rnn": True} if hasattr(config, "allow_rnn") else {})
+
+
+def mark_dynamic(tensor: Tensor, axis: int) -> None:
+    torch._dynamo.mark_dynamic(tensor, axis)
+
+
+def resolve_backend(backend: str | Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    """The function that `torch.compile(backend=backend, options=options)` would call with each graph."""
+    from torch._dynamo import lookup_backend
+
+    function = lookup_backend(backend)
+    if not options:
+        return function
+    return functools.partial(function, **{"config_patches" if backend == "inductor" else "options": options})
+
+
+def missing_cpp_compiler() -> str | None:
+    compiler = os.environ.get("CXX") or {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
+    if shutil.which(compiler):
+        return None
+    return f"it needs a C++ compiler, and '{compiler}' was not found. Install one, or set CXX"
+
+
+def aoti_compile(program: Any, path: Path) -> None:
+    from torch import _inductor
+    from torch._inductor import config
+
+    # The wrapper only calls the kernels. Optimising it takes seconds a case and changes no result.
+    quick = hasattr(config.aot_inductor, "compile_wrapper_opt_level")
+    options = {"aot_inductor.compile_wrapper_opt_level": "O0"} if quick else {}
+    _inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
+
+
+def aoti_load(path: Path) -> Callable[..., Any]:
+    from torch import _inductor
+
+    return _inductor.aoti_load_package(str(path))
+
+
+@contextmanager
+def remembering_onnx_functions() -> Iterator[None]:
+    """Keep onnxscript's operator library, which every export otherwise parses again from its source."""
+    try:
+        from torch.onnx._internal._lazy_import import onnxscript_apis
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        original, build = onnxscript_apis.get_torchlib_ops, ONNXRegistry.from_torchlib.__func__  # type: ignore[attr-defined]
+    except (ImportError, AttributeError):
+        yield
+        return
+    onnxscript_apis.get_torchlib_ops = functools.cache(original)
+    calls: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
+
+    def noting(cls: type, *args: Any, **kwargs: Any) -> Any:
+        calls.append((args, kwargs))
+        return build(cls, *args, **kwargs)
+
+    with mock.patch.object(ONNXRegistry, "from_torchlib", classmethod(noting)):
+        yield
+    # An export may add to its registry, so each spare is handed out once: once in every forked child.
+    spares = {repr(call): build(ONNXRegistry, *call[0], **call[1]) for call in calls}
+
+    def from_spares(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return spares.pop(repr((args, kwargs)), None) or build(cls, *args, **kwargs)
+
+    ONNXRegistry.from_torchlib = classmethod(from_spares)  # type: ignore[method-assign, assignment]
+
+
+def cpu_features() -> list[str]:
+    """The CPU's vector width, and the half-precision types for which oneDNN has kernels on it."""
+    features = [torch.backends.cpu.get_cpu_capability().lower()]
+    for name in ("bf16", "fp16"):
+        with suppress(AttributeError, RuntimeError):
+            if getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")():
+                features.append(name)
+    return features
+
+
+def cpu_profile() -> torch.profiler.profile:
+    """A profiler of PyTorch's operators, on every thread where this torch can do that."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    try:
+        everywhere = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+    except TypeError:
+        return torch.profiler.profile(activities=activities)
+    return torch.profiler.profile(activities=activities, experimental_config=everywhere)
+
+
+@contextmanager
+def traced_steps() -> Iterator[Counter[str]]:
+    """Counts the bytecode instructions that Dynamo steps through, by the name of their function."""
+    from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+
+    steps: Counter[str] = Counter()
+    step = InstructionTranslatorBase.step
+
+    def counting(translator: Any) -> Any:
+        steps[translator.f_code.co_name] += 1
+        return step(translator)
+
+    with mock.patch.object(InstructionTranslatorBase, "step", counting):
+        yield steps
+
+
+def lowered(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule:
+    """A Dynamo graph as AOTAutograd hands it to a back end: in ATen operators, with the RNN decomposed."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    found: list[GraphModule] = []
+
+    def keep(module: GraphModule, example_inputs: Any) -> GraphModule:
+        found.append(module)
+        return module
+
+    aot_autograd(fw_compiler=keep)(graph, list(inputs))
+    return found[0]

@@ -1,0 +1,30 @@
+"""The error for a wrong call, and how any exception is put into words."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_ANSI = re.compile(r"\x1b\[[0-9;]*m")
+_MESSAGE_LINES = 4
+_LINE_CHARACTERS = 300
+
+
+class UsageError(Exception):
+    """Bad input from the user. The message is shown alone, without a traceback."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def describe(error: BaseException) -> str:
+    """The first lines of an exception's root cause. PyTorch's wrappers hold advice and graph dumps, not causes."""
+    seen = {id(error)}
+    while (cause := error.__cause__ or getattr(error, "inner_exception", None)) and id(cause) not in seen:
+        seen.add(id(cause))
+        error = cause
+    lines = [line.strip() for line in _ANSI.sub("", str(error)).splitlines() if line.strip()]
+    text = "\n".join(line[:_LINE_CHARACTERS] for line in lines[:_MESSAGE_LINES])
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

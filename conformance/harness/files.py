@@ -1,0 +1,91 @@
+"""Reading files as people save them, and writing files so that nothing is lost."""
+
+import codecs
+import json
+import os
+import tempfile
+import tomllib
+import uuid
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from conformance.harness.errors import UsageError
+
+PACKAGE = Path(__file__).resolve().parent.parent
+# The wheel holds the data inside the package; a checkout holds it beside the package.
+FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
+MAX_BYTES = 256 * 2**20
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_text(path: Path) -> str:
+    """A file's text, without a byte order mark and with plain line ends."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON, or was cut short: {error}.") from error
+
+
+def validated(model: type[Model], data: Any, path: Path) -> Model:
+    """`data` as a `model`, or an error that names the file and the first faulty field."""
+    found, known = data.get("format") if isinstance(data, dict) else None, model.model_fields["format"].default
+    if isinstance(found, int) and found > known:
+        raise UsageError(f"{path} has format {found}, newer than the {known} that we read. Upgrade rnn-conformance.")
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in first["loc"])
+        raise UsageError(f"{path}: {place or 'top level'}: {first['msg']}.") from error
+
+
+def ensure_writable(file: Path) -> None:
+    """Fail now, rather than after the long work, if `file` could not be written."""
+    if file.is_dir():
+        raise UsageError(f"Cannot write {file}: it is a folder.")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=file.parent).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write to the folder {file.parent}: {error.strerror}.") from error
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace `path` in one step, so that a reader sees the old text or the new, never a part."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,58 @@
+"""Finding a user's object from `file.py:attr`, `module:attr` or an entry point's name."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from functools import reduce
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from conformance.harness.errors import UsageError, describe, suggestion
+
+
+def advertised(group: str) -> dict[str, str]:
+    """The entry points of a group, as `module:attr` by name."""
+    return {point.name: point.value for point in entry_points(group=group)}
+
+
+def load_object(reference: str) -> Any:
+    source, _, attribute = reference.rpartition(":")
+    if not source or not attribute:
+        raise UsageError(f"'{reference}' does not name an object. Write it as file.py:attr or module:attr.")
+    if source.endswith(".py") and not Path(source).is_file():
+        raise UsageError(f"There is no file {source}.")
+    try:
+        module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import_module(source)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Cannot import {source}: {describe(error)}") from error
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError as error:
+        raise UsageError(f"{source} has no '{attribute}'.{suggestion(attribute, vars(module))}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import a file under a name of its own, since an adapter is often named after the package it adapts."""
+    name = f"rnn_conformance_adapter_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,1 @@
+"""The pytest side: settings, selection, isolation and xdist."""

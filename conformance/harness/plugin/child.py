@@ -1,0 +1,59 @@
+"""The process that runs one case and then ends. It speaks to its supervisor through files in a scratch folder."""
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from conformance.harness.plugin.jobs import Job, Reply
+from conformance.harness.results.outcome import stages
+
+JOB, STAGES, OUTPUT, REPLY = "job.json", "stages", "output", "reply.json"
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def adopt_orphans() -> None:
+    """On Linux, have even the daemons that a target starts stay our descendants, where we can find them."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _prepare(folder: Path) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.setpgid(0, 0)  # a target that signals its process group must not reach the supervisor
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    output = os.open(folder / OUTPUT, os.O_WRONLY | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    faulthandler.enable(all_threads=False)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
+    log = os.open(folder / STAGES, os.O_WRONLY | os.O_APPEND)
+    stages.listener = lambda stage: os.write(log, f"{stage}\n".encode())
+
+
+def main(folder: Path) -> NoReturn:
+    try:
+        _prepare(folder)
+        from conformance.harness.plugin.execute import execute
+
+        reply = Reply(result=execute(Job.model_validate_json((folder / JOB).read_bytes()))[0])
+    except BaseException:
+        reply = Reply(broken=traceback.format_exc())
+    try:
+        (folder / REPLY).write_text(reply.model_dump_json(), encoding="utf-8")
+    finally:
+        os._exit(0)  # a target's exit handlers and threads must not hold the run up
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,41 @@
+"""One case on one target, as it travels between processes."""
+
+from pydantic import BaseModel
+
+from conformance.harness.results.report import Result
+from conformance.harness.results.verdicts import Stage, Verdict
+
+
+class Job(BaseModel):
+    case: str
+    target: str
+    reference: str  # how another process finds the target
+    warm_up: str | None = None  # the built-in target whose warm-up serves this one
+    scored: bool = True
+    cost: float = 0
+    unavailable: str | None = None
+    device: str = "cpu"
+    seed: int = 0
+    timeout: float = 300
+
+    def result(self, verdict: Verdict, stage: Stage, message: str, seconds: float = 0) -> Result:
+        return Result(
+            case=self.case,
+            target=self.target,
+            verdict=verdict,
+            stage=stage,
+            message=message.encode(errors="backslashreplace").decode(),
+            seconds=round(seconds, 3),
+            scored=self.scored,
+        )
+
+
+class Reply(BaseModel):
+    """A result, or the fault in the harness that kept the case from having one."""
+
+    result: Result | None = None
+    broken: str | None = None
+
+
+class HarnessError(Exception):
+    """The harness itself failed. No target is charged for it, and the run counts as broken."""

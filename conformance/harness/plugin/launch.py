@@ -1,0 +1,68 @@
+"""Starting pytest on the suite, free of the settings and plugins of whatever project we are in."""
+
+import io
+import os
+import sys
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from typing import Any
+from unittest import mock
+
+import psutil
+import pytest
+from rich.console import Console
+
+from conformance.harness.errors import UsageError
+from conformance.harness.files import PACKAGE
+from conformance.harness.plugin.activate import CONSOLE, CONTROLLER
+from conformance.harness.results.terminal import plain_console
+
+_MOST_AUTOMATIC_WORKERS = 8  # each holds a warm PyTorch of about 1 GB
+
+
+class _Host:
+    def __init__(self, console: Console | None) -> None:
+        self._console = console
+        self.controller: Any = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if self._console:
+            config.stash[CONSOLE] = self._console
+
+    def pytest_unconfigure(self, config: pytest.Config) -> None:
+        self.controller = config.pluginmanager.get_plugin(CONTROLLER)
+
+
+def _worker_count(workers: str) -> int:
+    if workers.lower() == "auto":
+        process = psutil.Process()
+        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+        return min(cores, _MOST_AUTOMATIC_WORKERS) if cores > 1 else 0
+    if not workers.isdecimal():
+        raise UsageError(f"-n takes a number of workers or 'auto', not '{workers}'.")
+    return int(workers)
+
+
+def launch(flags: dict[str, Any], workers: str, *, pdb: bool = False) -> int:
+    """Run the suite with each flag as `--rnn-<flag>`, and return the exit status of the `run` command."""
+    arguments = [str(PACKAGE), "-c", os.devnull, f"--rootdir={PACKAGE}", "--noconftest", "-s", "--assert=plain"]
+    arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
+    arguments += ["--pdb"] if pdb else ["-n", str(_worker_count(workers))]
+    for name, value in flags.items():
+        arguments += [
+            f"--rnn-{name}={item}" for item in (value if isinstance(value, list) else [value]) if item is not None
+        ]
+    host, hidden = _Host(None if pdb else plain_console(file=sys.stdout)), io.StringIO()
+    with ExitStack() as stack:
+        stack.enter_context(
+            mock.patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
+        )
+        if not pdb:
+            stack.enter_context(redirect_stdout(hidden))
+            stack.enter_context(redirect_stderr(hidden))
+        status = pytest.main(arguments, plugins=[host])
+    if status == pytest.ExitCode.USAGE_ERROR and not pdb:
+        raise UsageError(hidden.getvalue().rpartition("ERROR: ")[2].strip())
+    if status == pytest.ExitCode.INTERNAL_ERROR or not (host.controller and host.controller.finished):
+        print(hidden.getvalue(), file=sys.stderr)
+    return int(status) if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) else 2

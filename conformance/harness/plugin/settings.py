@@ -1,0 +1,48 @@
+"""What the user asked of a run."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from conformance.harness.errors import UsageError
+from conformance.harness.results.expectations import SHIPPED
+from conformance.harness.results.verdicts import Level
+
+
+class Settings(BaseModel):
+    """Each field is the option `--rnn-<field>` of pytest, and `--<field>` of the `run` command."""
+
+    target: list[str] = []
+    case: list[str] = []
+    level: Level = Level.STANDARD
+    timeout: float = Field(300, gt=0, allow_inf_nan=False)
+    device: str = "cpu"
+    seed: int = 0
+    isolation: Literal["fork", "fresh"] | None = None
+    expectations: Path = SHIPPED
+    out: Path = Path("rnn-results")
+
+    @field_validator("device", "isolation", mode="before")
+    @classmethod
+    def _lower_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @classmethod
+    def parse(cls, **options: Any) -> "Settings":
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise UsageError(f"Bad {first['loc'][0]} '{first['input']}': {first['msg']}.") from error
+
+    @property
+    def forks(self) -> bool:
+        """A forked child cannot use an accelerator that its parent has touched, nor the system libraries of macOS."""
+        if self.isolation is None:
+            return sys.platform == "linux" and self.device == "cpu"
+        if self.isolation == "fork" and not hasattr(os, "fork"):
+            raise UsageError("This system cannot fork. Use the isolation 'fresh'.")
+        return self.isolation == "fork"

@@ -1,0 +1,1 @@
+"""Verdicts and what is made from them. Nothing here imports torch."""

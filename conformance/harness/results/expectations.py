@@ -1,0 +1,115 @@
+"""Known failures of the built-in targets, and the versions and CPUs under which each holds."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from conformance.harness.errors import UsageError
+from conformance.harness.files import FIXTURES, read_toml, validated
+from conformance.harness.results.globs import matches
+from conformance.harness.results.report import Environment, Expected, Result
+from conformance.harness.results.verdicts import Stage, Verdict
+
+SHIPPED = FIXTURES / "expectations"
+
+Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Specifier = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+Release = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lower_keys(cls, data: Any) -> Any:
+        return {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else data
+
+
+class Expectation(_Table):
+    case: Words = Field(min_length=1)
+    target: Words = Field(min_length=1)
+    verdict: Verdict
+    stage: Stage
+    reason: str = Field(min_length=1)
+    link: str | None = None
+    versions: dict[str, Specifier] = {}
+    cpu: Words = Field([], description="Features that the CPU must have, or with a leading ! must lack.")
+
+    def holds(self, versions: dict[str, Version], features: list[str]) -> bool:
+        return all(
+            name.lower() in versions and SpecifierSet(specifier).contains(versions[name.lower()], prereleases=True)
+            for name, specifier in self.versions.items()
+        ) and all((word.lower().removeprefix("!") in features) != word.startswith("!") for word in self.cpu)
+
+
+class ExpectationFile(_Table):
+    format: Literal[1] = 1
+    recorded: dict[str, Annotated[list[Release], Field(min_length=1)]] = {}
+    expect: list[Expectation] = []
+
+
+class Expectations(BaseModel):
+    """The entries that hold in one environment. The first entry that matches a case applies."""
+
+    entries: list[Expectation]
+    notes: list[str]
+
+    @classmethod
+    def load(cls, path: Path, environment: Environment) -> "Expectations":
+        paths = sorted(p for p in path.iterdir() if p.suffix.lower() == ".toml") if path.is_dir() else [path]
+        if not paths:
+            raise UsageError(f"The expectations folder {path} holds no .toml file.")
+        files = [validated(ExpectationFile, read_toml(file), file) for file in paths]
+        versions = {name: _release(text) for name, text in environment.packages.items()}
+        notes = []
+        for name, recorded in (item for file in files for item in file.recorded.items()):
+            if name in versions and (known := nearest(versions[name], recorded)) != versions[name]:
+                notes.append(
+                    f"No expectations were recorded for {name} {environment.packages[name]}; "
+                    f"those of the nearest version, {known}, apply."
+                )
+                versions[name] = known
+        if environment.device != "cpu":
+            notes.append(f"The expectations were recorded on a CPU, not on {environment.device}.")
+        entries = [e for file in files for e in file.expect if e.holds(versions, environment.cpu_features)]
+        return cls(entries=entries, notes=notes)
+
+    def lookup(self, case: str, target: str) -> Expected | None:
+        for entry in self.entries:
+            if matches(target, *entry.target) and matches(case, *entry.case):
+                return Expected(verdict=entry.verdict, stage=entry.stage, reason=entry.reason, link=entry.link)
+        return None
+
+    def judge(self, result: Result) -> Result:
+        """The result with what was expected of it, and whether it differs. A skipped case tells nothing."""
+        expected = self.lookup(result.case, result.target)
+        if expected is None:
+            differs = result.verdict != Verdict.PASS
+        else:
+            differs = (result.verdict, result.stage) != (expected.verdict, expected.stage)
+        differs = differs and result.verdict != Verdict.SKIPPED
+        return result.model_copy(update={"expected": expected, "differs": differs})
+
+
+def nearest(version: Version, recorded: list[str]) -> Version:
+    """The recorded version closest in major, then minor, then patch number; the older one in a tie."""
+
+    def distance(other: Version) -> tuple[int, ...]:
+        major = other.major - version.major
+        if major:
+            return (abs(major), other.minor if major > 0 else -other.minor, 0)
+        return (0, abs(other.minor - version.minor), abs(other.micro - version.micro))
+
+    return min(sorted(map(Version, recorded)), key=distance)
+
+
+def _release(text: str) -> Version:
+    """A version without its build label (`+cpu`). Pre-releases keep their mark, so they count as unknown."""
+    try:
+        return Version(Version(text).public)
+    except InvalidVersion:
+        return Version("0")

@@ -1,0 +1,93 @@
+"""report.json: the one record of a run. Its JSON Schema is fixtures/report.schema.json."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from conformance.harness.files import read_json, validated, write_atomically
+from conformance.harness.results.verdicts import Level, Score, Stage, Verdict
+
+
+class Expected(BaseModel):
+    """What a run was held to for one case, where that was something other than a pass."""
+
+    verdict: Verdict
+    stage: Stage
+    reason: str
+    link: str | None = None
+
+
+class Result(BaseModel):
+    """The verdict on one case for one target."""
+
+    case: str
+    target: str
+    verdict: Verdict
+    stage: Stage
+    message: str
+    seconds: float
+    scored: bool = Field(True, description="False for drawn cases, which are reported apart from the score.")
+    expected: Expected | None = None
+    differs: bool = Field(False, description="Whether this result made the run fail.")
+
+    @property
+    def topic(self) -> str:
+        return self.case.rpartition("/")[0]
+
+
+class Environment(BaseModel):
+    """What the verdicts were measured on."""
+
+    python: str
+    platform: str
+    packages: dict[str, str]
+    torch_commit: str
+    cpu_features: list[str]
+    device: str
+    options: dict[str, str] = {}
+
+
+class TargetInfo(BaseModel):
+    name: str
+    reference: str = Field(description="What to pass to --target.")
+    builtin: bool
+
+
+class Report(BaseModel):
+    """The record of one run of rnn-conformance."""
+
+    format: Literal[1] = 1
+    complete: bool = Field(description="Whether every selected case got a verdict.")
+    version: str = Field(description="The version of the suite.")
+    level: Level
+    filtered: bool = Field(False, description="Whether only a part of the level was selected.")
+    seed: int = 0
+    environment: Environment
+    targets: list[TargetInfo] = []
+    shims: list[str] = []
+    notes: list[str] = []
+    results: list[Result]
+
+    @classmethod
+    def read(cls, path: Path) -> "Report":
+        return validated(cls, read_json(path), path)
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=1) + "\n")
+
+    def rerun_command(self, result: Result) -> str:
+        """The shell command that gives this one verdict again."""
+        reference = next((info.reference for info in self.targets if info.name == result.target), result.target)
+        words = ["rnn-conformance", "run", "--target", reference, "--case", result.case]
+        if self.seed:
+            words += ["--seed", str(self.seed)]
+        if self.environment.device != "cpu":
+            words += ["--device", self.environment.device]
+        return shlex.join(words)
+
+
+def score(results: Iterable[Result]) -> Score:
+    return Score.of(result.verdict for result in results if result.scored)

@@ -1,0 +1,136 @@
+"""A run as a person sees it in a terminal."""
+
+from collections import Counter, defaultdict
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from conformance.harness.results.report import Report, Result, score
+from conformance.harness.results.text import cause, explain, printable, versions
+from conformance.harness.results.verdicts import Score, Verdict
+
+_PLAIN_PROGRESS_LINES = 10
+
+
+def plain_console(**options: object) -> Console:
+    """A console that never reads markup in what it prints."""
+    return Console(markup=False, highlight=False, emoji=False, **options)  # type: ignore[arg-type]
+
+
+def header(report: Report) -> list[str]:
+    environment = report.environment
+    lines = [
+        f"rnn-conformance {report.version}, level {report.level}, device {environment.device}",
+        f"Python {environment.python}, {versions(report)}",
+        f"CPU features: {', '.join(environment.cpu_features) or 'none detected'}",
+    ]
+    if report.shims:
+        lines.append(f"Shims: {', '.join(report.shims)}")
+    return [printable(line) for line in lines + [f"Note: {note}" for note in report.notes]]
+
+
+class ProgressBar:
+    """A live bar on a terminal, and a line for every tenth of the work in a log."""
+
+    def __init__(self, console: Console, total: int) -> None:
+        self._console, self._total, self._done = console, total, 0
+        columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        self._bar = Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False)
+        self._task = self._bar.add_task("", total=total)
+        if console.is_terminal:
+            self._bar.start()
+
+    def advance(self) -> None:
+        self._done += 1
+        self._bar.advance(self._task)
+        filled, before = (done * _PLAIN_PROGRESS_LINES // self._total for done in (self._done, self._done - 1))
+        if filled > before and not self._console.is_terminal:
+            self._console.print(f"[{'#' * filled:{_PLAIN_PROGRESS_LINES}}] {self._done}/{self._total}")
+
+    def close(self) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+
+def print_summary(console: Console, report: Report, *, differences: bool = True) -> None:
+    _print_scores(console, report)
+    _print_causes(console, report)
+    different = [result for result in report.results if result.differs]
+    # A run of one case is somebody following a rerun command, who wants the message even for a known failure.
+    alone = [result for result in report.results if result.message] if len(report.results) == 1 else []
+    for result in (different or alone) if differences else []:
+        console.print("\n" + explain(report, result), soft_wrap=True)
+    tally = Counter(result.verdict for result in report.results)
+    counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict])
+    console.print(f"\n{len(report.results)} verdicts: {counts or 'none'}.")
+    if different:
+        console.print(f"{len(different)} of them differ from what was expected.", style="bold red")
+    elif report.complete:
+        console.print("All are as expected.", style="bold green")
+    if not report.complete:
+        console.print("The run is incomplete, and its report says so.", style="bold red")
+
+
+def _cell(tally: Score) -> Text:
+    if not tally.counted:
+        return Text("blocked" if tally.blocked else "skipped" if tally.skipped else "-", style="dim")
+    style = "green" if tally.passed == tally.counted else "yellow" if tally.passed else "red"
+    return Text(f"{tally.passed}/{tally.counted}", style=style)
+
+
+def _print_scores(console: Console, report: Report) -> None:
+    cells: dict[tuple[str, str], list[Verdict]] = defaultdict(list)
+    by_target: dict[str, list[Result]] = defaultdict(list)
+    for result in report.results:
+        cells[result.topic + ("" if result.scored else "*"), result.target].append(result.verdict)
+        by_target[result.target].append(result)
+    topics = list(dict.fromkeys(topic for topic, _ in cells))
+    names = [info.name for info in report.targets if info.name in by_target]
+    for group in _fit(names, console.width - max(map(len, topics), default=0) - 2):
+        table = Table("topic", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+        for name in group:
+            table.add_column(Text(printable(name)), justify="right")
+        for topic in topics:
+            if any((topic, name) in cells for name in group):
+                table.add_row(topic, *(_cell(Score.of(cells.get((topic, name), []))) for name in group))
+        table.add_section()
+        totals = [score(by_target[name]) for name in group]
+        table.add_row("score", *(total.percent for total in totals), style="bold")
+        for apart in ("blocked", "skipped"):
+            if any(getattr(total, apart) for total in totals):
+                table.add_row(apart, *(str(getattr(total, apart)) for total in totals))
+        console.print(table)
+    if any(topic.endswith("*") for topic in topics):
+        console.print("* drawn cases, reported apart from the score\n")
+
+
+def _fit(names: list[str], width: int) -> list[list[str]]:
+    """Column names in groups that each fit the width."""
+    groups: list[list[str]] = []
+    for name in names:
+        if not groups or sum(max(len(other), 7) + 2 for other in [*groups[-1], name]) > width:
+            groups.append([])
+        groups[-1].append(name)
+    return groups
+
+
+def _print_causes(console: Console, report: Report) -> None:
+    groups: dict[tuple[Verdict, str], list[Result]] = defaultdict(list)
+    for result in report.results:
+        if result.verdict != Verdict.PASS:
+            groups[result.verdict, cause(result)].append(result)
+    if not groups:
+        return
+    console.print("Causes", style="bold")
+    table = Table.grid(padding=(0, 1))
+    table.add_column(justify="right")
+    table.add_column()
+    table.add_column(overflow="fold")
+    for (verdict, text), results in sorted(groups.items(), key=lambda item: -len(item[1])):
+        targets = ", ".join(dict.fromkeys(result.target for result in results))
+        where = printable(f"on {targets}; for example {results[0].case}")
+        table.add_row(str(len(results)), verdict, Text.assemble(text, "\n", (where, "dim")))
+    console.print(table)

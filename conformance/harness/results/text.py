@@ -1,0 +1,39 @@
+"""Results in words, shared by every way of showing them."""
+
+import re
+import textwrap
+
+from conformance.harness.results.report import Report, Result
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal or break a file format."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def headline(result: Result) -> str:
+    return printable(f"{result.case} on {result.target}: {result.verdict} ({result.stage})")
+
+
+def explain(report: Report, result: Result) -> str:
+    """What happened, what was expected in its place, and how to see it again."""
+    lines = result.message.splitlines()
+    if result.expected:
+        expected = result.expected
+        label = f"expected {expected.verdict} ({expected.stage})" if result.differs else "known"
+        lines.append(f"{label}: {expected.reason} {expected.link or ''}".rstrip())
+    lines.append(f"rerun: {report.rerun_command(result)}")
+    return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
+
+
+def cause(result: Result) -> str:
+    """One line that failures with the same root share: the recorded reason, or the message without its numbers."""
+    if result.expected and not result.differs:
+        return printable(result.expected.reason)
+    return printable(re.sub(r"(?<![\w.])-?\d[\d.e+]*", "N", result.message.partition("\n")[0]))[:200]
+
+
+def versions(report: Report) -> str:
+    return printable(", ".join(f"{name} {version}" for name, version in report.environment.packages.items()))

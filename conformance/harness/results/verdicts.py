@@ -1,0 +1,67 @@
+"""Verdicts, stages, levels and scores."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class _Word(StrEnum):
+    """A word that people type, and so is read in any letter case."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> "_Word | None":
+        return next((member for member in cls if member == str(value).strip().lower()), None)
+
+
+class Verdict(_Word):
+    PASS = "pass"
+    WRONG = "wrong"
+    FALLBACK = "fallback"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    BLOCKED = "blocked"
+    SKIPPED = "skipped"
+
+    @property
+    def counts_against(self) -> bool:
+        return self not in (Verdict.PASS, Verdict.BLOCKED, Verdict.SKIPPED)
+
+
+class Stage(_Word):
+    CAPTURE = "capture"
+    EXPORT = "export"
+    VALIDATE = "validate"
+    LOWER = "lower"
+    RUN = "run"
+    COMPARE = "compare"
+
+
+class Level(_Word):
+    SMOKE = "smoke"
+    STANDARD = "standard"
+    FULL = "full"
+
+
+@dataclass(frozen=True)
+class Score:
+    """Passes among the verdicts that count. Blocked and skipped cases stand apart."""
+
+    passed: int
+    counted: int
+    blocked: int
+    skipped: int
+
+    @classmethod
+    def of(cls, verdicts: Iterable[Verdict]) -> "Score":
+        tally = Counter(verdicts)
+        against = sum(count for verdict, count in tally.items() if verdict.counts_against)
+        return cls(tally[Verdict.PASS], tally[Verdict.PASS] + against, tally[Verdict.BLOCKED], tally[Verdict.SKIPPED])
+
+    @property
+    def percent(self) -> str:
+        """The score to one decimal, rounded down so that only a clean sheet reads 100%."""
+        if not self.counted:
+            return "n/a"
+        return f"{1000 * self.passed // self.counted / 10:g}%"

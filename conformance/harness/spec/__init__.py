@@ -1,0 +1,1 @@
+"""What a case is made of: axes, models, the oracle and the comparison."""

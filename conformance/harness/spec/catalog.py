@@ -1,0 +1,49 @@
+"""Every case of the suite, found by reading the `test_<topic>.py` files."""
+
+import importlib
+from collections.abc import Iterator
+from functools import cache
+
+from conformance.harness.errors import UsageError
+from conformance.harness.files import PACKAGE
+from conformance.harness.spec.case import Case
+from conformance.harness.spec.config import Config
+
+SUITES = ("rnn", "guards", "meta")
+# Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
+DRAWN = "rnn/properties/drawn-"
+
+
+def topics() -> list[str]:
+    """Each `<suite>/<topic>`, with the core matrix first."""
+    files = [(suite, file) for suite in SUITES for file in sorted((PACKAGE / suite).glob("test_*.py"))]
+    return sorted((f"{suite}/{file.stem.removeprefix('test_')}" for suite, file in files), key="rnn/values".__ne__)
+
+
+def _cases_of(topic: str) -> Iterator[Case]:
+    """A case's name is its function's, then its own. A function named after the topic adds nothing."""
+    suite, subject = topic.split("/")
+    for name, requirement in vars(importlib.import_module(f"conformance.{suite}.test_{subject}")).items():
+        if name.startswith("test_") and requirement is not None:
+            prefix = "" if name == f"test_{subject}" else name.removeprefix("test_").replace("_", "-")
+            for case in requirement.cases:
+                yield case.but(id=f"{topic}/{'-'.join(filter(None, [prefix, case.name]))}", requirement=requirement)
+
+
+@cache
+def catalog() -> dict[str, Case]:
+    found: dict[str, Case] = {}
+    for case in (case for topic in topics() for case in _cases_of(topic)):
+        if found.setdefault(case.id, case) is not case:
+            raise RuntimeError(f"two cases have the id {case.id}")
+    return found
+
+
+def find(case_id: str) -> Case | None:
+    if not case_id.startswith(DRAWN):
+        return catalog().get(case_id)
+    try:
+        config = Config.parse(case_id.removeprefix(DRAWN))
+    except ValueError as error:
+        raise UsageError(f"{case_id} is not a drawn case: {error}.") from error
+    return Case(config=config, scored=False, id=case_id, requirement=catalog()["rnn/values/gru-uni-l1-f32"].requirement)

@@ -1,0 +1,78 @@
+"""The oracle: what a model must return, computed in float64 from the documented equations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from conformance.harness.spec.trees import leaves
+from conformance.harness.spec.twin import twin
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Values in float64, the dtype that a target must return them in, and a name for each."""
+
+    values: Any
+    dtype: torch.dtype
+    names: Sequence[str] = ()
+    gradients: bool = False
+    precision: torch.dtype | None = None  # the dtype that the arithmetic may use, if it is coarser than `dtype`
+
+
+class Oracle:
+    """A snapshot of a model. Take it before a target sees the model, so that no target can alter the truth."""
+
+    def __init__(self, model: nn.Module, precision: torch.dtype | None = None) -> None:
+        self.module = twin(model)
+        self._dtype = next(model.parameters()).dtype
+        self._names = getattr(model, "output_names", ())
+        self._precision = precision
+
+    def __call__(self, *inputs: Tensor) -> Truth:
+        with torch.no_grad():
+            return Truth(self.module(*widen(inputs)), self._dtype, self._names, precision=self._precision)
+
+    def gradients(self, inputs: Sequence[Tensor], cotangents: Sequence[Tensor | None]) -> Truth:
+        """The gradient of each input and weight that requires one, as `differentiate` orders them."""
+        wide = widen(inputs)
+        found = differentiate(self.module(*wide), cotangents, sources(self.module, wide))
+        names = [f"the gradient of {name}" for name in found]
+        return Truth(tuple(found.values()), self._dtype, names, gradients=True, precision=self._precision)
+
+    def kink_distance(self, *inputs: Tensor) -> float:
+        """How close to zero the argument of any relu in the recurrences comes, on these inputs."""
+        recurrences = [vars(module)["recurrence"] for module in self.module.modules() if "recurrence" in vars(module)]
+        for recurrence in recurrences:
+            recurrence.kink_distance = float("inf")
+        self(*inputs)
+        return min(recurrence.kink_distance for recurrence in recurrences)
+
+
+def widen(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Copies on the CPU, with the already rounded values in float64."""
+    dtypes = [torch.float64 if tensor.is_floating_point() else tensor.dtype for tensor in inputs]
+    return [
+        tensor.detach().to("cpu", dtype, copy=True).requires_grad_(tensor.requires_grad)
+        for tensor, dtype in zip(inputs, dtypes, strict=True)
+    ]
+
+
+def sources(module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+    """Whatever requires a gradient, by name: the inputs, then the weights."""
+    named = {**{f"input {index}": tensor for index, tensor in enumerate(inputs)}, **dict(module.named_parameters())}
+    return {name: tensor for name, tensor in named.items() if tensor.requires_grad}
+
+
+def differentiate(
+    outputs: Any, cotangents: Sequence[Tensor | None], wanted: dict[str, Tensor], retain_graph: bool = False
+) -> dict[str, Tensor]:
+    """Send each cotangent back through its output. A source that the outputs do not depend on gets zeros."""
+    used = [
+        (out, weight.to(out)) for out, weight in zip(leaves(outputs), cotangents, strict=True) if weight is not None
+    ]
+    ends, weights = zip(*used, strict=True)
+    found = torch.autograd.grad(ends, list(wanted.values()), weights, retain_graph=retain_graph, materialize_grads=True)
+    return dict(zip(wanted, found, strict=True))

@@ -1,0 +1,100 @@
+"""The steps that most requirements share: build, call on other inputs, compare with the oracle."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from conformance.harness.spec.case import Case
+from conformance.harness.spec.compare import assert_conforms
+from conformance.harness.spec.oracle import Oracle, sources
+from conformance.harness.spec.trees import leaves
+from conformance.harness.targets.base import Dims, Inputs
+from conformance.harness.targets.subject import Built, Subject
+
+# A relu's argument must stay this many eps from zero, or honest rounding flips its gradient between 0 and 1.
+_KINK_MARGIN = 2
+_KINK_DRAWS = 10_000
+
+
+def check_call(built: Built, oracle: Oracle, inputs: Inputs, context: str = "") -> None:
+    __tracebackhide__ = True
+    truth = oracle(*inputs)
+    assert_conforms(built(*inputs), truth, context)
+
+
+def check_values(
+    target: Subject,
+    model: nn.Module,
+    example: Inputs,
+    *judged: Inputs,
+    dynamic: Dims = (),
+    precision: torch.dtype | None = None,
+) -> Built:
+    """Build with `example`, then hold a call on each of `judged` to the oracle."""
+    __tracebackhide__ = True
+    oracle = Oracle(model, precision)
+    built = target.build(model, example, dynamic)
+    for number, inputs in enumerate(judged, 1):
+        context = f"call {number}, input shape {tuple(inputs[0].shape)}" if len(judged) > 1 else ""
+        check_call(built, oracle, inputs, context)
+    return built
+
+
+def with_grad(inputs: Inputs, only: Sequence[int] | None = None) -> Inputs:
+    """The floating-point inputs, or those at the given positions, set to require a gradient."""
+    return tuple(
+        tensor.requires_grad_(tensor.is_floating_point() and (only is None or index in only))
+        for index, tensor in enumerate(inputs)
+    )
+
+
+def away_from_kinks(oracle: Oracle, draw: Callable[[], Inputs], dtype: torch.dtype) -> Inputs:
+    """The first draw on which every relu has a stable gradient. The oracle chooses, never the target."""
+    for _ in range(_KINK_DRAWS):
+        inputs = draw()
+        if oracle.kink_distance(*inputs) > _KINK_MARGIN * max(torch.finfo(dtype).eps, 1e-5):
+            return inputs
+    raise RuntimeError("no draw keeps clear of the relu's kink; the case needs smaller tensors")
+
+
+def draw_cotangents(case: Case, results: object, through: Sequence[int] | None = None) -> list[Tensor | None]:
+    """A random weight for each element of each result, or of the results at the given positions."""
+    return [
+        case.randn(*end.shape) if end.is_floating_point() and (through is None or index in through) else None
+        for index, end in enumerate(leaves(results))
+    ]
+
+
+def check_backward(
+    built: Built, oracle: Oracle, results: object, inputs: Inputs, cotangents: list[Tensor | None], **options: bool
+) -> tuple[Tensor, ...]:
+    """Hold the gradient of every input and weight that requires one to the oracle."""
+    __tracebackhide__ = True
+    truth = oracle.gradients(inputs, cotangents)
+    found = built.gradients(results, inputs, cotangents, list(sources(oracle.module, inputs)), **options)
+    assert_conforms(found, truth)
+    return found
+
+
+def check_step(
+    case: Case, built: Built, oracle: Oracle, draw: Callable[[], Inputs], through: Sequence[int] | None = None
+) -> tuple[Tensor, ...]:
+    """One forward and backward pass on a new draw. Returns the gradients."""
+    __tracebackhide__ = True
+    inputs = away_from_kinks(oracle, draw, case.config.dtype)
+    truth = oracle(*inputs)
+    results = built(*inputs)
+    assert_conforms(results, truth)
+    return check_backward(built, oracle, results, inputs, draw_cotangents(case, truth.values, through))
+
+
+def check_gradients(
+    case: Case, target: Subject, model: nn.Module, draw: Callable[[], Inputs], through: Sequence[int] | None = None
+) -> Built:
+    """Build in training mode, then check one forward and backward pass."""
+    __tracebackhide__ = True
+    oracle = Oracle(model.train())
+    built = target.build(model, draw())
+    check_step(case, built, oracle, draw, through)
+    return built

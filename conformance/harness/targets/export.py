@@ -1,0 +1,111 @@
+"""Targets that start from `torch.export`."""
+
+import io
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from conformance.harness import compat
+from conformance.harness.results.outcome import stages
+from conformance.harness.results.verdicts import Stage
+from conformance.harness.spec.case import Need
+from conformance.harness.targets.arrays import flat_results
+from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target, checked_run
+from conformance.harness.targets.graphs import from_program
+
+Lower = Callable[[Any, Inputs], Run]
+
+
+def dynamic_shapes(dims: Dims) -> tuple[dict[int, Any], ...] | None:
+    """`dims` as `torch.export` spells them."""
+    if not any(dims):
+        return None
+    named = {name: torch.export.Dim(name) for axes in dims for name in axes.values()}
+    return tuple({axis: named[name] for axis, name in axes.items()} for axes in dims)
+
+
+def _saved_and_loaded(program: Any) -> Any:
+    stages.enter(Stage.VALIDATE)
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    return torch.export.load(file)
+
+
+class ExportRoute(Target):
+    """Export, check that the program holds the RNN, then `lower` it."""
+
+    expresses = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON
+    warms_like = "export-core"
+    strict = False
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        raise NotImplementedError
+
+    def build(self, model: nn.Module, inputs: Inputs) -> Run:
+        return self.build_dynamic(model, inputs, ())
+
+    def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
+        stages.enter(Stage.EXPORT)
+        with compat.allow_rnn():
+            exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes(dims), strict=self.strict)
+        captured = from_program(exported).rnn_nodes
+        stages.enter(Stage.LOWER)
+        program = self.lower(exported, inputs)
+        if not captured:
+            program.missing_evidence = lambda: "the exported program holds no RNN operator"
+        return program
+
+
+class Export(ExportRoute):
+    """The program itself, after a round trip through a file."""
+
+    expresses = ExportRoute.expresses | Need.GRADIENTS | Need.GRAPH | Need.ATEN_GRAPH
+
+    def __init__(self, name: str, strict: bool = False) -> None:
+        super().__init__(name)
+        self.strict = strict
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        loaded = _saved_and_loaded(program)
+        module = loaded.module()
+        return Program(module, module, from_program(loaded))
+
+
+class CoreExport(Export):
+    expresses = ExportRoute.expresses | Need.GRAPH
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        return super().lower(program.run_decompositions(), inputs)
+
+
+class AotInductor(ExportRoute):
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        with tempfile.TemporaryDirectory() as folder:
+            package = Path(folder, "model.pt2")
+            compat.aoti_compile(program, package)
+            return Program(compat.aoti_load(package))
+
+    def unavailable(self) -> str | None:
+        return compat.missing_cpp_compiler()
+
+
+class VendorExport(ExportRoute):
+    def __init__(self, name: str, lower: Lower) -> None:
+        super().__init__(name)
+        self._lower = lower
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        run = checked_run(self._lower(program, inputs), "lower(program, example_inputs)")
+        return Program(lambda *tensors: flat_results(run(*tensors)))
+
+
+def export_target(name: str, lower: Lower) -> Target:
+    """A target for a compiler of exported programs: `lower(program, example_inputs)` returns `run`."""
+    if not callable(lower):
+        raise TypeError(f"lower must be a function, not {type(lower).__name__}")
+    return VendorExport(name, lower)

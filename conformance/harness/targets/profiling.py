@@ -1,0 +1,58 @@
+"""Fallback detection: which of an RNN's arithmetic PyTorch still does during a warm call.
+
+A profile is the only witness that sees every kind. Graph counts and vendors' logs miss some, and a dispatch mode
+itself makes some back ends fall back.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from conformance.harness import compat
+from conformance.harness.targets.graphs import is_rnn_operator
+
+_FAMILIES = {
+    "product": "mm addmm bmm baddbmm addbmm mv addmv dot matmul linear einsum tensordot mkldnn_linear addmm_activation",
+    "activation": "sigmoid tanh relu exp expm1 erf clamp clamp_min maximum threshold hardtanh hardsigmoid "
+    "special_expit sigmoid_backward tanh_backward threshold_backward",
+    "elementwise": "add sub rsub mul div neg reciprocal addcmul addcdiv lerp sum",
+}
+_FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
+Work = Counter[tuple[str, str]]  # calls by (family, operator)
+
+
+def arithmetic(call: Callable[[], Any]) -> Work:
+    """The outermost arithmetic operators that PyTorch runs during `call`. Views, copies and casts are not work."""
+    with compat.cpu_profile() as profile:
+        call()
+    return Counter(found for event in profile.events() or () if event.cpu_parent is None for found in _outermost(event))
+
+
+def _outermost(event: Any) -> Iterator[tuple[str, str]]:
+    namespace, _, name = event.name.partition("::")
+    if namespace in ("aten", "prims", "mkldnn", "mkl", "quantized", "rnn_conformance"):
+        family = "rnn" if is_rnn_operator(name) else _FAMILY_OF.get(name.strip("_"))
+        if family:
+            yield family, event.name
+            return
+    for child in event.cpu_children:
+        yield from _outermost(child)
+
+
+def beside_the_rnn(eager_call: Callable[[], Any]) -> Counter[str]:
+    """How many operators of each family a model runs outside its RNNs. PyTorch may keep that many."""
+    families: Counter[str] = Counter()
+    with suppress(Exception):  # a model that eager cannot run here earns no allowance
+        for (family, _), count in arithmetic(eager_call).items():
+            families[family] += count
+    del families["rnn"]
+    return families
+
+
+def excess(work: Work, allowance: Counter[str]) -> list[str]:
+    """The operators of every family in which `work` goes beyond the allowance."""
+    totals: Counter[str] = Counter()
+    for (family, _), count in work.items():
+        totals[family] += count
+    return sorted(name for family, name in work if totals[family] > allowance[family])

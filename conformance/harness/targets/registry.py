@@ -1,0 +1,62 @@
+"""The built-in targets, and finding any target from what the user typed."""
+
+from functools import cache
+
+from conformance.harness.errors import UsageError, suggestion
+from conformance.harness.loading import advertised, load_object
+from conformance.harness.spec.case import Tier
+from conformance.harness.targets.base import Eager, Target
+from conformance.harness.targets.compile import CompileTarget, Inductor
+from conformance.harness.targets.export import AotInductor, CoreExport, Export
+from conformance.harness.targets.jit import TorchScript
+from conformance.harness.targets.onnx import OnnxRuntime
+
+ENTRY_POINTS = "rnn_conformance.targets"
+
+
+def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:
+    target.tier, target.cost, target.runs_on_torch = tier, cost, True
+    target.warms_like = None if isinstance(target, Eager) else target.name
+    return target.name, target
+
+
+BUILTIN = dict(
+    [
+        _builtin(Eager(), Tier.ALL, 0.05),
+        _builtin(CompileTarget("compile", "aot_eager"), Tier.MAIN, 0.5),
+        _builtin(Inductor("inductor", "inductor"), Tier.NATIVE, 4),
+        _builtin(Export("export"), Tier.MAIN, 0.2),
+        _builtin(Export("export-strict", strict=True), Tier.VARIANT, 0.4),
+        _builtin(CoreExport("export-core"), Tier.VARIANT, 0.7),
+        _builtin(AotInductor("aoti"), Tier.NATIVE, 7),
+        _builtin(OnnxRuntime("onnx", "dynamo"), Tier.MAIN, 0.6),
+        _builtin(OnnxRuntime("onnx-legacy", "legacy"), Tier.MAIN, 0.1),
+        _builtin(TorchScript("jit-trace", "trace"), Tier.MAIN, 0.1),
+        _builtin(TorchScript("jit-script", "script"), Tier.MAIN, 0.15),
+    ]
+)
+
+
+@cache
+def resolve(reference: str) -> Target:
+    """The target for a built-in name, an entry point's name, `file.py:attr` or `module:attr`."""
+    if reference.lower() in BUILTIN:
+        return BUILTIN[reference.lower()]
+    installed = advertised(ENTRY_POINTS)
+    if ":" not in reference and reference not in installed:
+        known = [*BUILTIN, *installed]
+        raise UsageError(
+            f"Unknown target '{reference}'.{suggestion(reference, known)} "
+            f"Choose from {', '.join(known)}, or give file.py:attr."
+        )
+    target = load_object(installed.get(reference, reference))
+    if not isinstance(target, Target):
+        raise UsageError(
+            f"{reference} is a {type(target).__name__}, not a target. Make one with compile_target, "
+            "export_target or onnx_target, or as an instance of a subclass of Target."
+        )
+    if not isinstance(target.name, str) or not target.name.strip():
+        raise UsageError(f"The target {reference} has no name.")
+    if BUILTIN.get(target.name.lower(), target) is not target:
+        raise UsageError(f"The target {reference} is named '{target.name}', like a built-in one. Rename it.")
+    return target

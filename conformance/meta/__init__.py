@@ -1,0 +1,1 @@
+"""Requirements on meta and fake kernels."""

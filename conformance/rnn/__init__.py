@@ -1,0 +1,1 @@
+"""Requirements on results, states, gradients, shapes, graph form and whole models."""
