@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
+from conformance.harness.cli.fuzz import fuzz
 from conformance.harness.cli.listing import list_things
 from conformance.harness.cli.run import run
 from conformance.harness.errors import UsageError
@@ -13,6 +14,7 @@ from conformance.harness.errors import UsageError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run)
 app.command("list")(list_things)
+app.command()(fuzz)
 
 
 def _print_version(asked: bool) -> None:

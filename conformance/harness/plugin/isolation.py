@@ -68,6 +68,7 @@ class Isolator:
     def _start(self) -> "subprocess.Popen[str]":
         self._scratch = Path(tempfile.mkdtemp(prefix="rnn-conformance-"))
         environment = {"TORCHINDUCTOR_CACHE_DIR": str(self._scratch / "inductor"), **os.environ, **CASE_ENVIRONMENT}
+        environment["HYPOTHESIS_STORAGE_DIRECTORY"] = str(self._scratch / "hypothesis")
         # The same modules as here, whichever way they were found, with this very copy of the suite.
         paths = [os.path.abspath(path) for path in sys.path]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*paths, str(PACKAGE.parent)]))

@@ -27,6 +27,7 @@ class Job(BaseModel):
             message=message.encode(errors="backslashreplace").decode(),
             seconds=round(seconds, 3),
             scored=self.scored,
+            seed=self.seed,
         )
 
 

@@ -103,9 +103,11 @@ def _warm_up(job: Job) -> None:
     import torch
 
     from conformance.harness.spec.catalog import catalog
+    from conformance.harness.spec.strategies import configs, sample
     from conformance.harness.targets.registry import BUILTIN
 
     catalog()
+    sample(configs(), 1, entropy=0)
     if job.warm_up:
         with suppress(Exception), torch.no_grad():
             BUILTIN[job.warm_up].warm_up()

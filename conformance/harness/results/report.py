@@ -30,6 +30,7 @@ class Result(BaseModel):
     message: str
     seconds: float
     scored: bool = Field(True, description="False for drawn cases, which are reported apart from the score.")
+    seed: int = 0
     expected: Expected | None = None
     differs: bool = Field(False, description="Whether this result made the run fail.")
 
@@ -82,8 +83,8 @@ class Report(BaseModel):
         """The shell command that gives this one verdict again."""
         reference = next((info.reference for info in self.targets if info.name == result.target), result.target)
         words = ["rnn-conformance", "run", "--target", reference, "--case", result.case]
-        if self.seed:
-            words += ["--seed", str(self.seed)]
+        if result.seed:
+            words += ["--seed", str(result.seed)]
         if self.environment.device != "cpu":
             words += ["--device", self.environment.device]
         return shlex.join(words)

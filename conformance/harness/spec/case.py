@@ -39,9 +39,9 @@ class Need(Flag):
 class Tier(IntEnum):
     """How much of the standard level a target gets: the cases whose `reach` is at least its tier."""
 
-    ALL = 0  # every vendor's target, and the built-in ones that cost next to nothing
-    MAIN = 1  # compile, export, onnx
-    VARIANT = 2  # export-strict, export-core
+    ALL = 0  # every vendor's target, and eager
+    MAIN = 1  # compile, export, onnx, onnx-legacy
+    VARIANT = 2  # export-strict, export-core, jit-trace, jit-script
     NATIVE = 3  # inductor, aoti: seconds of C++ compilation for every case
 
 
@@ -120,7 +120,7 @@ def each_kind(
     variant: str = "",
     *,
     kinds: Iterable[str] = KINDS,
-    main: Iterable[str] = KINDS,
+    main: Iterable[str] = ("gru", "lstm"),
     deep: Iterable[str] = (),
     native: Iterable[str] = (),
     smoke: Iterable[str] = (),
@@ -133,7 +133,7 @@ def each_kind(
     At the standard level, the kinds in `main` reach the main built-in targets, those in `deep` their variants too,
     and those in `native` every target. The kinds in `smoke` are part of the smoke level.
     """
-    tiers = [(Tier.NATIVE, native), (Tier.VARIANT, deep), (Tier.MAIN, main), (Tier.ALL, KINDS)]
+    tiers = [(Tier.NATIVE, native), (Tier.VARIANT, deep), (Tier.MAIN, [*main, *smoke]), (Tier.ALL, KINDS)]
     for kind in kinds:
         reach = next(tier for tier, members in tiers if kind in members)
         name = f"{variant}-{kind}" if variant else kind

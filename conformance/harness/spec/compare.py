@@ -17,7 +17,7 @@ FLOOR = 1 / 8
 ELEMENT_FACTOR = 4
 
 
-def assert_conforms(got: Any, truth: Truth, context: str = "") -> None:
+def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool = True) -> None:
     """The verdict is `wrong` unless `got` is what the oracle says. `context` tells which call this was."""
     __tracebackhide__ = True
     opening = f"{context}: " if context else ""
@@ -26,7 +26,7 @@ def assert_conforms(got: Any, truth: Truth, context: str = "") -> None:
     require(outline(got) == shape_of, f"{opening}the result has the structure {outline(got)}, expected {shape_of}")
     names = [*truth.names, *(f"result {index}" for index in range(len(truth.names), len(wanted)))]
     triples = list(zip(names, found, wanted, strict=False))
-    for check in (_form_fault, _value_fault):
+    for check in (_form_fault, _value_fault) if values else (_form_fault,):
         faults = {name: check(tensor, expected, truth) for name, tensor, expected in triples}
         lines = [f"{name} {fault}" for name, fault in faults.items() if fault][:4]
         sound = [name for name, fault in faults.items() if not fault]

@@ -1,6 +1,7 @@
 """PyTorch's recurrent modules from a config, and the thin models that give them flat inputs."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -36,7 +37,7 @@ def make_cell(config: Config) -> nn.RNNCellBase:
 class Holder(nn.Module):
     """A model around one recurrent module. `output_names` label its flattened results in messages."""
 
-    output_names: tuple[str, ...] = ("output", "h_n", "c_n")
+    output_names: ClassVar[Sequence[str]] = ("output", "h_n", "c_n")
 
     def __init__(self, rnn: nn.Module) -> None:
         super().__init__()
@@ -56,6 +57,14 @@ class FromState(Holder):
 class FromStates(Holder):
     def forward(self, x: Tensor, h: Tensor, c: Tensor) -> Any:
         return self.rnn(x, (h, c))
+
+
+class Flattens(Holder):
+    """Calls `flatten_parameters` in `forward`, as models written for cuDNN do."""
+
+    def forward(self, x: Tensor) -> Any:
+        self.rnn.flatten_parameters()  # type: ignore[operator]
+        return self.rnn(x)
 
 
 def wrap(rnn: nn.Module, config: Config) -> Holder:

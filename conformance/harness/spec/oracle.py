@@ -25,10 +25,10 @@ class Truth:
 class Oracle:
     """A snapshot of a model. Take it before a target sees the model, so that no target can alter the truth."""
 
-    def __init__(self, model: nn.Module, precision: torch.dtype | None = None) -> None:
+    def __init__(self, model: nn.Module, precision: torch.dtype | None = None, names: Sequence[str] = ()) -> None:
         self.module = twin(model)
         self._dtype = next(model.parameters()).dtype
-        self._names = getattr(model, "output_names", ())
+        self._names = names or getattr(model, "output_names", ())
         self._precision = precision
 
     def __call__(self, *inputs: Tensor) -> Truth:
@@ -42,13 +42,17 @@ class Oracle:
         names = [f"the gradient of {name}" for name in found]
         return Truth(tuple(found.values()), self._dtype, names, gradients=True, precision=self._precision)
 
+    def sources(self, inputs: Sequence[Tensor]) -> list[str]:
+        """The names of the inputs and weights that require a gradient."""
+        return list(sources(self.module, inputs))
+
     def kink_distance(self, *inputs: Tensor) -> float:
         """How close to zero the argument of any relu in the recurrences comes, on these inputs."""
         recurrences = [vars(module)["recurrence"] for module in self.module.modules() if "recurrence" in vars(module)]
         for recurrence in recurrences:
             recurrence.kink_distance = float("inf")
         self(*inputs)
-        return min(recurrence.kink_distance for recurrence in recurrences)
+        return min((recurrence.kink_distance for recurrence in recurrences), default=float("inf"))
 
 
 def widen(inputs: Sequence[Tensor]) -> list[Tensor]:

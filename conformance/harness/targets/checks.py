@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from conformance.harness.spec.case import Case
 from conformance.harness.spec.compare import assert_conforms
-from conformance.harness.spec.oracle import Oracle, sources
+from conformance.harness.spec.oracle import Oracle
 from conformance.harness.spec.trees import leaves
 from conformance.harness.targets.base import Dims, Inputs
 from conformance.harness.targets.subject import Built, Subject
@@ -72,7 +72,7 @@ def check_backward(
     """Hold the gradient of every input and weight that requires one to the oracle."""
     __tracebackhide__ = True
     truth = oracle.gradients(inputs, cotangents)
-    found = built.gradients(results, inputs, cotangents, list(sources(oracle.module, inputs)), **options)
+    found = built.gradients(results, inputs, cotangents, oracle.sources(inputs), **options)
     assert_conforms(found, truth)
     return found
 

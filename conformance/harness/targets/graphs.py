@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 
 _RNN_OPERATOR = re.compile(r"(^|_)(lstm|gru|rnn)($|_)", re.IGNORECASE)
+_PRODUCTS = {"matmul", "gemm", "einsum", "linear", "addmm", "mm"}
 _RNN_FLAGS = ("has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first")
 
 
@@ -30,6 +31,11 @@ class Graph:
     @property
     def rnn_nodes(self) -> list[Node]:
         return [node for node in self.nodes if is_rnn_operator(node.op)]
+
+    @property
+    def computes(self) -> bool:
+        """Whether it holds an RNN, whole or unrolled. Without a product, the example's results were folded into it."""
+        return any(is_rnn_operator(node.op) or node.op.lower() in _PRODUCTS for node in self.nodes)
 
 
 def is_rnn_operator(name: str) -> bool:

@@ -11,14 +11,15 @@ from conformance.harness.spec.case import Need
 from conformance.harness.targets.base import Inputs, Program, Run, Target
 from conformance.harness.targets.graphs import from_torchscript
 
-_EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.GRAPH | Need.ATEN_GRAPH
+_EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.GRAPH
 
 
 class TorchScript(Target):
     def __init__(self, name: str, method: str) -> None:
         super().__init__(name)
         self.method = method
-        self.expresses = _EITHER | Need.PYTHON if method == "trace" else _EITHER
+        # A scripted module keeps every branch of `forward`, so its graph does not show one call's operators.
+        self.expresses = _EITHER | Need.PYTHON | Need.ATEN_GRAPH if method == "trace" else _EITHER
 
     def unavailable(self) -> str | None:
         jit = getattr(torch, "jit", None)
@@ -36,4 +37,4 @@ class TorchScript(Target):
         file.seek(0)
         module = torch.jit.load(file)
         graph = from_torchscript(module)
-        return Program(module, module, graph, lambda: None if graph.rnn_nodes else "the graph holds no RNN operator")
+        return Program(module, module, graph, lambda: None if graph.computes else "the graph holds no RNN")

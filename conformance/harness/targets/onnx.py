@@ -31,8 +31,6 @@ from conformance.harness.targets.graphs import from_onnx
 
 Load = Callable[[str], Run]
 EXPORTERS = ("dynamo", "legacy")
-# An exporter may unroll an RNN. A file with no product at all has had the example's results folded into it.
-_PRODUCTS = {"MatMul", "Gemm", "Einsum"}
 
 
 class OnnxTarget(Target):
@@ -82,8 +80,7 @@ class OnnxTarget(Target):
         def run(*tensors: Tensor, keep_file: object = folder) -> Any:
             return flat_results(loaded(*(to_array(tensors[index]) for index in order)))
 
-        captured = graph.rnn_nodes or any(node.op in _PRODUCTS for node in graph.nodes)
-        return Program(run, graph=graph, missing_evidence=lambda: None if captured else "the ONNX file holds no RNN")
+        return Program(run, graph=graph, missing_evidence=lambda: None if graph.computes else "the file holds no RNN")
 
     def warm_up(self) -> None:
         with compat.remembering_onnx_functions() if self.exporter == "dynamo" else nullcontext():

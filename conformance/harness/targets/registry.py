@@ -16,7 +16,9 @@ ENTRY_POINTS = "rnn_conformance.targets"
 
 def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:
     target.tier, target.cost, target.runs_on_torch = tier, cost, True
-    target.warms_like = None if isinstance(target, Eager) else target.name
+    target.warms_like = (
+        "compile" if isinstance(target, Eager) else target.name
+    )  # fake tensors and optimizers load Dynamo
     return target.name, target
 
 
@@ -31,8 +33,8 @@ BUILTIN = dict(
         _builtin(AotInductor("aoti"), Tier.NATIVE, 7),
         _builtin(OnnxRuntime("onnx", "dynamo"), Tier.MAIN, 0.6),
         _builtin(OnnxRuntime("onnx-legacy", "legacy"), Tier.MAIN, 0.1),
-        _builtin(TorchScript("jit-trace", "trace"), Tier.MAIN, 0.1),
-        _builtin(TorchScript("jit-script", "script"), Tier.MAIN, 0.15),
+        _builtin(TorchScript("jit-trace", "trace"), Tier.VARIANT, 0.1),
+        _builtin(TorchScript("jit-script", "script"), Tier.VARIANT, 0.15),
     ]
 )
 

@@ -54,8 +54,14 @@ class Built:
         ends = [end for end, cotangent in zip(leaves(results), cotangents, strict=True) if cotangent is not None]
         require(all(end.requires_grad for end in ends), "a result is detached from the inputs and weights")
         with attempt(Stage.RUN):
-            found = differentiate(results, cotangents, {name: wanted[name] for name in names}, **options)
-        return tuple(found.values())
+            found = differentiate(results, cotangents, wanted, **options)
+        # Saving a program turns a tied weight into one parameter for each of its names.
+        weights = dict(self._model.named_parameters(remove_duplicate=False))
+        for name, weight in weights.items():
+            first = next(other for other in weights if weights[other] is weight)
+            if name != first and name in found and first in found:
+                found[first] = found[first] + found[name]
+        return tuple(found[name] for name in names)
 
     def missing_evidence(self, profile: bool) -> str | None:
         """Why the calls so far do not show that the target ran the RNN."""
@@ -112,15 +118,15 @@ class Subject:
 
     def build(self, model: nn.Module, inputs: Inputs, dynamic: Dims = ()) -> Built:
         """Build on copies of `inputs`. Building may run the model, so its buffers are put back afterwards."""
-        buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+        before = {name: buffer.clone() for name, buffer in model.named_buffers()}
         with attempt(Stage.LOWER):
             example = copies(inputs)
             run = self.target.build_dynamic(model, example, dynamic) if dynamic else self.target.build(model, example)
             program = run if isinstance(run, Program) else Program(checked_run(run, "build(model, inputs)"))
         with torch.no_grad():
-            for buffer, before in buffers:
-                if not torch.equal(buffer, before):
-                    buffer.copy_(before)
+            for name, buffer in [*model.named_buffers(), *(program.module or model).named_buffers()]:
+                if name in before and not torch.equal(buffer, before[name]):
+                    buffer.copy_(before[name])
         return self.keep(model, program)
 
     def compiler(self, **settings: bool) -> Compiler:

@@ -1,0 +1,114 @@
+"""Dropout between layers."""
+
+import itertools
+import math
+
+import torch
+
+from conformance.harness.kit import (
+    KINDS,
+    Need,
+    Oracle,
+    assert_conforms,
+    cases,
+    check_backward,
+    check_values,
+    draw_cotangents,
+    each_kind,
+    leaves,
+    require,
+    with_grad,
+)
+
+# Four features leave 16 masks a row to try. The rate is not a half, so that keeping and dropping can be told apart.
+SMALL = {"layers": 2, "hidden_size": 4, "batch": 256, "length": 2, "dropout": 0.3}
+SMALL_PROJECTED = {**SMALL, "hidden_size": 6, "projection": 4}
+SIGMAS = 6  # an honest generator strays this far about once in 500 million tries
+
+
+def small(**options):
+    for case in each_kind(**options):
+        yield case.but(config=case.config.but(**(SMALL_PROJECTED if case.config.kind == "lstmp" else SMALL)))
+
+
+def revealing_model(case):
+    """A model in training mode whose output tells the mask. A relu that was off would hide it."""
+    model = case.model().train()
+    if case.config.kind == "relu":
+        with torch.no_grad():
+            model.rnn.bias_ih_l0 += 8
+            model.rnn.weight_ih_l1.abs_()
+            model.rnn.bias_ih_l1 += 40
+    return model
+
+
+def call_and_recover_mask(case, built, oracle, inputs):
+    """Call, find for each row and step the mask that explains the output best, and hold all results to that mask."""
+    rnn, config = oracle.module.rnn, case.config
+    rnn.keep_mask = mask = torch.ones(config.length, config.batch, config.output_size, dtype=torch.float64)
+    results = built(*inputs)
+    assert_conforms(results, oracle(*inputs), values=False)
+    output = leaves(results)[0].detach().cpu()
+    candidates = torch.tensor(list(itertools.product((0.0, 1.0), repeat=config.output_size)), dtype=torch.float64)
+    for step in range(config.length):
+        errors = []
+        for candidate in candidates:
+            mask[step] = candidate
+            errors.append((leaves(oracle(*inputs).values)[0][step] - output[step]).norm(dim=-1))
+        mask[step] = candidates[torch.stack(errors).argmin(0)]
+    assert_conforms(results, oracle(*inputs), "no dropout mask between the layers explains the result")
+    return results, mask
+
+
+def require_rate(events, probability, what):
+    rate, spread = events.double().mean().item(), math.sqrt(probability * (1 - probability) / events.numel())
+    require(abs(rate - probability) <= SIGMAS * spread, f"{what} {rate:.0%} of the time, expected {probability:.0%}")
+
+
+@cases(
+    each_kind(main=KINDS, deep=["gru", "lstm"], native=["tanh"], smoke=["gru"], layers=2, dropout=1.0, length=2),
+    each_kind("bi-l3", main=[], layers=3, bidirectional=True, dropout=1.0, length=2),
+    needs=Need.TRAINING,
+)
+def test_all_dropped(case, target):
+    """With p = 1, each layer but the first sees zeros. The input, the output and the states lose nothing."""
+    check_values(target, case.model().train(), case.inputs(), case.inputs())
+
+
+@cases(each_kind(main=[], smoke=["lstm"], layers=2, dropout=0.5, length=2))
+def test_eval(case, target):
+    """In eval mode, dropout does nothing."""
+    check_values(target, case.model(), case.inputs(), case.inputs())
+
+
+@cases(each_kind(main=["relu"], dropout=0.5), needs=Need.TRAINING)
+def test_one_layer(case, target):
+    """A single layer has no place for dropout, even in training."""
+    check_values(target, case.model().train(), case.inputs(), case.inputs())
+
+
+@cases(small(main=["relu"], deep=["gru"]), needs=Need.TRAINING)
+def test_random(case, target):
+    """Each element is kept with probability 1 - p and scaled by 1 / (1 - p), independently, and anew in each call."""
+    model, inputs = revealing_model(case), case.inputs()
+    oracle, keep = Oracle(model), 1 - case.config.dropout
+    built = target.build(model, case.inputs())
+    first, second = (call_and_recover_mask(case, built, oracle, inputs)[1] for _ in range(2))
+    both, chance = torch.stack([first, second]), keep**2 + (1 - keep) ** 2
+    require_rate(both, keep, "an element is kept")
+    for axis, neighbour in enumerate(("the next call", "the next step", "the next sequence", "the next feature")):
+        pairs = both.unflatten(axis, (-1, 2))
+        agree = pairs.select(axis + 1, 0) == pairs.select(axis + 1, 1)
+        require_rate(agree, chance, f"the mask agrees with that of {neighbour}")
+
+
+@cases(small(main=["tanh", "lstm"]), needs=Need.TRAINING | Need.GRADIENTS)
+def test_backward(case, target):
+    """The backward pass uses the mask of its own forward pass, even if another forward pass came between."""
+    model, inputs = revealing_model(case), with_grad(case.inputs())
+    oracle = Oracle(model)
+    built = target.build(model, with_grad(case.inputs()))
+    results, mask = call_and_recover_mask(case, built, oracle, inputs)
+    require_rate(mask, 1 - case.config.dropout, "an element is kept")
+    built(*with_grad(case.inputs()))
+    check_backward(built, oracle, results, inputs, draw_cotangents(case, results))

@@ -1,0 +1,79 @@
+"""The form of captured graphs."""
+
+import expecttest
+
+from conformance.harness.kit import CELL_KINDS, Need, cases, check_values, each_kind, require
+
+_FLAGS = "(has_biases=True, num_layers=2, dropout=0.0, train=False, bidirectional=True, batch_first=False)"
+ATEN = {
+    "tanh": f"rnn_tanh{_FLAGS}",
+    "relu": f"rnn_relu{_FLAGS}",
+    "gru": f"gru{_FLAGS}",
+    "lstm": f"lstm{_FLAGS}",
+    "lstmp": f"lstm{_FLAGS}",
+}
+ONNX = {
+    "tanh": "RNN(activations=['Tanh', 'Tanh'], direction=bidirectional, hidden_size=11)",
+    "relu": "RNN(activations=['Relu', 'Relu'], direction=bidirectional, hidden_size=11)",
+    "gru": "GRU(direction=bidirectional, hidden_size=11, linear_before_reset=1)",
+    "lstm": "LSTM(direction=bidirectional, hidden_size=11)",
+}
+
+
+def require_snapshot(lines, snapshot):
+    __tracebackhide__ = True
+    try:
+        expecttest.assert_expected_inline("\n".join(lines) + "\n", snapshot + "\n", skip=1)
+    except AssertionError as error:
+        difference = [line for line in str(error).splitlines() if line.startswith(("- ", "+ "))]
+        require(False, "\n".join(["the graph's RNN operators (+) are not the expected ones (-)", *difference]))
+
+
+def normalised(node):
+    """An ONNX node with the defaults that matter filled in, and those that do not left out."""
+    attributes = {"direction": "forward", **node.attributes}
+    if node.op == "RNN":
+        attributes.setdefault("activations", ["Tanh"] * (2 if attributes["direction"] == "bidirectional" else 1))
+    if node.op == "GRU":
+        attributes.setdefault("linear_before_reset", 0)
+    kept = {name: attributes[name] for name in sorted(attributes) if (name, attributes[name]) not in _ONNX_DEFAULTS}
+    return str(type(node)(node.op, kept))
+
+
+_ONNX_DEFAULTS = [("layout", 0), ("input_forget", 0)]
+
+
+@cases(each_kind(main=["relu", "lstm"], deep=["gru"], layers=2, bidirectional=True, length=1), needs=Need.ATEN_GRAPH)
+def test_operator(case, target):
+    """A trace or an export holds the RNN as one ATen operator, with the module's settings."""
+    built = check_values(target, case.model(), case.inputs(), case.inputs())
+    require_snapshot(map(str, built.graph.rnn_nodes), ATEN[case.config.kind])
+
+
+@cases(
+    each_kind(kinds=CELL_KINDS, main=CELL_KINDS, smoke=["tanh"], layers=2, bidirectional=True, length=2),
+    needs=Need.ONNX_GRAPH,
+)
+def test_onnx_node(case, target):
+    """An ONNX file holds one native node a layer, with the right attributes. ONNX has none with a projection."""
+    built = check_values(target, case.model(), case.inputs(), case.inputs())
+    require_snapshot(map(normalised, built.graph.rnn_nodes), "\n".join([ONNX[case.config.kind]] * 2))
+
+
+@cases(each_kind(main=[], deep=["tanh", "gru"]), needs=Need.GRAPH)
+def test_size(case, target):
+    """A graph does not grow with the length of the sequence."""
+    short, long = (
+        len(check_values(target, case.model(), case.inputs(length=length), case.inputs(length=length)).graph.nodes)
+        for length in (2, 4)
+    )
+    require(long <= short, f"the graph has {short} nodes at length 2 and {long} at length 4")
+
+
+@cases(each_kind(main=["relu"], deep=["gru"], hidden_size=32, projection=24), needs=Need.GRAPH)
+def test_weights_once(case, target):
+    """A saved graph holds each weight once, with at most a quarter as much again in other constants."""
+    model = case.model()
+    weights = sum(weight.numel() for weight in model.parameters())
+    stored = check_values(target, model, case.inputs(), case.inputs()).graph.stored
+    require(stored <= 1.25 * weights, f"the graph stores {stored} values for {weights} weights")

@@ -1,0 +1,104 @@
+"""Bad inputs. What eager rejects, a target rejects too, by raising and not by dying."""
+
+import torch
+from torch import nn
+
+from conformance.harness.kit import (
+    CELL_KINDS,
+    Need,
+    Oracle,
+    Outcome,
+    Verdict,
+    cases,
+    check_call,
+    check_values,
+    each_kind,
+    make_cell,
+    require,
+    wrap,
+)
+
+
+class CallsOperator(nn.Module):
+    """Calls the ATen operator itself, without the checks of the module's `forward`."""
+
+    def __init__(self, rnn, kind):
+        super().__init__()
+        self.rnn, self.kind = rnn, kind
+
+    def forward(self, x, h):
+        weights = [weight for layer in self.rnn.all_weights for weight in layer]
+        operator = getattr(torch, {"tanh": "rnn_tanh", "relu": "rnn_relu", "gru": "gru"}.get(self.kind, "lstm"))
+        state = (h, h) if self.kind == "lstm" else h
+        return operator(x, state, weights, True, 1, 0.0, False, False, False)[0]
+
+
+def require_rejected(built, bad):
+    """`bad` maps a description to the inputs.
+
+    The harmless ones go first. A kernel that checks nothing then gets a steady `wrong`, not an occasional `crash`.
+    """
+    __tracebackhide__ = True
+    for description, inputs in bad.items():
+        try:
+            built(*inputs)
+        except Outcome as outcome:
+            if outcome.verdict != Verdict.ERROR:
+                raise
+        else:
+            require(False, f"{description} was accepted, but eager PyTorch rejects it")
+
+
+def check_rejections(target, model, draw, bad):
+    oracle = Oracle(model)
+    built = check_values(target, model, draw(), draw())
+    require_rejected(built, bad)
+    check_call(built, oracle, draw(), "after rejecting a bad input")
+
+
+@cases(each_kind(main=[], deep=["lstm", "gru"], length=2))
+def test_sequence(case, target):
+    """A sequence with the wrong number of features, rank or dtype, or with no steps, is rejected."""
+    x, *state = case.inputs()
+    bad = {
+        "an input with a feature too few": case.inputs(input_size=case.config.input_size - 1),
+        "an input with a feature too many": case.inputs(input_size=case.config.input_size + 1),
+        "an input of rank 4": (x[None], *state),
+        "an integer input": (x.long(), *state),
+        "a sequence of length 0": (x[:0], *state),
+    }
+    check_rejections(target, case.model(), case.inputs, bad)
+
+
+@cases(each_kind(main=["relu"], deep=["lstm"], length=2))
+def test_state(case, target):
+    """An initial state of the wrong size is rejected, even where it could be broadcast."""
+    x, h, *rest = case.inputs()
+    bad = {
+        "a state with a layer too many": (x, torch.cat([h, h]), *rest),
+        "a state for a larger batch": (x, torch.cat([h, h], 1), *rest),
+        "a state for a batch of 1": (x, h[:, :1].clone(), *rest),
+        "a state that is too wide": (x, torch.cat([h, h], 2), *rest),
+    }
+    check_rejections(target, case.model(), case.inputs, bad)
+
+
+@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], input_size=1, hidden_size=1, batch=1))
+def test_cell_state_rank(case, target):
+    """A cell rejects a state whose rank is not that of its input."""
+
+    def draw():
+        return tuple(tensor[0].clone() for tensor in case.inputs())
+
+    x, *state = draw()
+    model = wrap(case.prepare(make_cell(case.config)), case.config).eval()
+    check_rejections(target, model, draw, {"an unbatched state for a batch": (x, *(part[0] for part in state))})
+
+
+@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], length=1, hidden_size=256, batch=2), needs=Need.PYTHON)
+def test_operator_state(case, target):
+    """The ATen operator rejects a state that is too small for the batch, rather than reading past its end."""
+    built = target.build(CallsOperator(case.rnn(), case.config.kind).eval(), case.inputs()[:2])
+    h = case.inputs()[1]
+    built(*case.inputs()[:2])
+    require_rejected(built, {"a state for 2 of 65536 sequences": (case.randn(1, 65536, case.config.input_size), h)})

@@ -1,0 +1,90 @@
+"""Whole networks."""
+
+import torch
+
+from conformance.harness.kit import (
+    Case,
+    Need,
+    Oracle,
+    Tier,
+    assert_conforms,
+    cases,
+    check_gradients,
+    check_values,
+    leaves,
+    with_grad,
+)
+from conformance.rnn import networks
+from conformance.rnn.networks import FEATURES, VOCABULARY
+
+BOTH = [Case(), Case("training", needs=Need.GRADIENTS)]
+
+
+def check(case, target, model, draw):
+    if Need.GRADIENTS in case.needs:
+        check_gradients(case, target, case.prepare(model), draw)
+    else:
+        check_values(target, case.prepare(model), draw(), draw())
+
+
+@cases([BOTH[0].but(smoke=True, reach=Tier.VARIANT), BOTH[1]], needs=Need.PYTHON)
+def test_speaker_encoder(case, target):
+    """A speaker encoder that flattens its weights in `forward` runs, and every parameter gets its gradient."""
+    check(case, target, networks.SpeakerEncoder(), lambda: (case.randn(5, 2, FEATURES),))
+
+
+@cases([Case(reach=Tier.NATIVE)], needs=Need.PYTHON)
+def test_speaker_encoder_autocast(case, target):
+    """The speaker encoder also runs under bfloat16 autocast."""
+    example, judged = ((case.randn(5, 2, FEATURES),) for _ in range(2))
+    check_values(
+        target, case.prepare(networks.SpeakerEncoder(autocast=True)), example, judged, precision=torch.bfloat16
+    )
+
+
+@cases(BOTH)
+def test_tagger(case, target):
+    """A tagger over packed sentences follows each batch's own lengths."""
+    lengths = [[2, 4, 1, 3, 3], [4, 1, 2, 4, 3]]
+    check(case, target, networks.Tagger(4), lambda: (case.randint(VOCABULARY, 5, 4), torch.tensor(lengths.pop())))
+
+
+@cases(BOTH)
+def test_language_model(case, target):
+    """A language model with tied embeddings gives its logits and states, and sums the tied weight's gradients."""
+
+    def draw():
+        return (case.randint(VOCABULARY, 3, 5), case.randn(2, 5, 10), case.randn(2, 5, 10))
+
+    check(case, target, networks.LanguageModel(), draw)
+
+
+@cases(BOTH)
+def test_attention_decoder(case, target):
+    """An encoder's states feed a decoder cell that attends to them in a loop."""
+
+    def draw():
+        inputs = (case.randn(5, 3, FEATURES), case.randn(5, 2, FEATURES))
+        return with_grad(inputs) if Need.GRADIENTS in case.needs else inputs
+
+    check(case, target, networks.AttentionDecoder(), draw)
+
+
+@cases(BOTH)
+def test_recogniser(case, target):
+    """A convolution's permuted output feeds a bidirectional LSTM."""
+    check(case, target, networks.Recogniser(), lambda: (case.randn(5, 1, 4, 6),))
+
+
+@cases(BOTH[:1])
+def test_detector(case, target):
+    """A streaming detector stays right over many chunks with its state fed back."""
+    model, state = case.prepare(networks.Detector()), case.randn(2, 5, 10)
+    oracle = Oracle(model)
+    built = target.build(model, (case.randn(5, 8), case.randn(2, 5, 10)))
+    for chunk in range(10):
+        samples = case.randn(5, 8)
+        truth = oracle(samples, state)
+        results = built(samples, state)
+        assert_conforms(results, truth, f"chunk {chunk + 1}")
+        state = leaves(results)[1]

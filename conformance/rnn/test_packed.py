@@ -1,0 +1,122 @@
+"""Packed sequences. The lengths are data: the judged call always has others than the example."""
+
+import torch
+from torch import Tensor
+
+from conformance.harness.kit import (
+    CELL_KINDS,
+    KINDS,
+    Holder,
+    Need,
+    Pack,
+    Unpack,
+    cases,
+    check_gradients,
+    check_values,
+    each_kind,
+    with_grad,
+)
+
+# Each pair is the example's lengths, then the judged call's. The padded length is 4.
+SORTED = ([4, 4, 3, 2, 1], [4, 3, 3, 1, 1])
+UNSORTED = ([4, 1, 3, 2, 4], [2, 3, 1, 4, 2])
+SHORT = ([4, 1, 3, 2, 4], [2, 1, 3, 1, 2])
+
+
+class Padded(Holder):
+    output_names = ("output", "h_n", "c_n")
+
+    def __init__(self, rnn, enforce_sorted=False, **unpacking):
+        super().__init__(rnn)
+        self.pack, self.unpack = Pack(rnn.batch_first, enforce_sorted), Unpack(rnn.batch_first, **unpacking)
+
+    def forward(self, x: Tensor, lengths: Tensor):
+        packed, state = self.rnn(self.pack(x, lengths))
+        return self.unpack(packed)[0], state
+
+
+class PaddedFromState(Padded):
+    def forward(self, x: Tensor, lengths: Tensor, h: Tensor):
+        packed, state = self.rnn(self.pack(x, lengths), h)
+        return self.unpack(packed)[0], state
+
+
+class PaddedFromStates(Padded):
+    def forward(self, x: Tensor, lengths: Tensor, h: Tensor, c: Tensor):
+        packed, state = self.rnn(self.pack(x, lengths), (h, c))
+        return self.unpack(packed)[0], state
+
+
+class FinalStateOnly(Padded):
+    output_names = ("h_n", "c_n")
+
+    def forward(self, x: Tensor, lengths: Tensor):
+        return self.rnn(self.pack(x, lengths))[1]
+
+
+class WithLengths(Padded):
+    output_names = ("output", "lengths")
+
+    def forward(self, x: Tensor, lengths: Tensor):
+        return self.unpack(self.rnn(self.pack(x, lengths))[0])
+
+
+def padded_model(case, **options):
+    states = len(case.config.state_sizes) if case.config.given_state else 0
+    return (Padded, PaddedFromState, PaddedFromStates)[states](case.rnn(), **options).eval()
+
+
+def draw(case, lengths):
+    """The padding holds random numbers, which must not matter."""
+    x, *state = case.inputs()
+    return (x, torch.tensor(lengths), *state)
+
+
+def variant(name, lengths, options=None, **settings):
+    arguments = {"lengths": lengths, "options": options or {}}
+    return each_kind(name, **{"length": 4, "given_state": False, "arguments": arguments, **settings})
+
+
+@cases(
+    variant("sorted", SORTED, {"enforce_sorted": True}, main=["tanh", "gru", "lstm"]),
+    variant(
+        "unsorted",
+        UNSORTED,
+        main=KINDS,
+        native=["gru"],
+        deep=["lstm"],
+        smoke=["lstm"],
+        given_state=True,
+        bidirectional=True,
+    ),
+    variant("stacked", UNSORTED, main=["relu"], layers=2, bidirectional=True, batch_first=True),
+    variant("padding-value", UNSORTED, {"padding_value": 9.0}, main=CELL_KINDS),
+    variant("trimmed", SHORT, main=["gru", "lstm"]),
+    variant("total-length", SHORT, {"total_length": 6, "padding_value": -1.0}, main=["tanh", "lstm"]),
+)
+def test_packed(case, target, lengths, options):
+    """Each sequence runs to its own length, in both directions; unpacking restores the order, pads and trims."""
+    check_values(target, padded_model(case, **options), *(draw(case, each) for each in lengths))
+
+
+@cases(each_kind(main=["gru"], length=4, given_state=False))
+def test_lengths(case, target):
+    """Unpacking also returns each sequence's length, as int64 and in the caller's order."""
+    check_values(target, WithLengths(case.rnn()).eval(), *(draw(case, each) for each in UNSORTED))
+
+
+@cases(each_kind(main=["gru", "lstmp"], length=4, bidirectional=True, given_state=False))
+def test_final_state(case, target):
+    """The final states are those at each sequence's own end, also when the output is never unpacked."""
+    check_values(target, FinalStateOnly(case.rnn()).eval(), *(draw(case, each) for each in UNSORTED))
+
+
+@cases(each_kind(main=["gru", "lstm"], length=4, bidirectional=True), needs=Need.GRADIENTS)
+def test_gradients(case, target):
+    """Gradients flow through packing and unpacking, and the padding gets none."""
+    lengths = [UNSORTED[0]]
+
+    def next_draw():
+        return with_grad(draw(case, lengths.pop() if lengths else UNSORTED[1]))
+
+    check_gradients(case, target, padded_model(case), next_draw)

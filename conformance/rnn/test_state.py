@@ -1,0 +1,113 @@
+"""State across calls."""
+
+import torch
+from torch import Tensor
+
+from conformance.harness.kit import (
+    Holder,
+    Need,
+    Oracle,
+    Truth,
+    assert_conforms,
+    cases,
+    check_call,
+    check_values,
+    copies,
+    each_kind,
+    leaves,
+    require,
+)
+
+
+class KeepsState(Holder):
+    def __init__(self, rnn, h):
+        super().__init__(rnn)
+        self.register_buffer("h", h)
+
+    def forward(self, x: Tensor):
+        output, h = self.rnn(x, self.h)
+        self.h.copy_(h)
+        return output
+
+
+class KeepsStates(KeepsState):
+    def __init__(self, rnn, h, c):
+        super().__init__(rnn, h)
+        self.register_buffer("c", c)
+
+    def forward(self, x: Tensor):
+        output, (h, c) = self.rnn(x, (self.h, self.c))
+        self.h.copy_(h)
+        self.c.copy_(c)
+        return output
+
+
+@cases(each_kind(main=[], deep=["lstm"], smoke=["lstm"], layers=2, length=2))
+def test_chunks(case, target):
+    """A sequence streamed in chunks, with the final state fed back, gives what the whole sequence gives."""
+    model, (x, *state) = case.model(), case.inputs(length=6)
+    oracle = Oracle(model)
+    whole = oracle(x, *state)
+    built, outputs = target.build(model, case.inputs()), []
+    for chunk in x.split(2):
+        truth = oracle(chunk, *state)
+        results = built(chunk.clone(), *state)
+        assert_conforms(results, truth, f"chunk {len(outputs) + 1}")
+        output, *state = leaves(results)
+        outputs.append(output)
+    assert_conforms((torch.cat(outputs), *state), Truth(tuple(leaves(whole.values)), whole.dtype, whole.names))
+
+
+@cases(each_kind(deep=["lstm"], length=2), needs=Need.MUTATION)
+def test_kept(case, target):
+    """State that a module keeps in its buffers advances with every call."""
+    x, *state = case.inputs()
+    model = (KeepsStates if len(state) == 2 else KeepsState)(case.rnn(), *state).eval()
+    check_values(target, model, (x,), *(case.inputs()[:1] for _ in range(3)))
+
+
+@cases(each_kind(main=[], smoke=["gru"], given_state=False), each_kind("given", main=[]))
+def test_repeated(case, target):
+    """Each of many calls depends on its own inputs alone, even when they arrive in the same memory."""
+    model, inputs = case.model(), case.inputs()
+    oracle = Oracle(model)
+    built = target.build(model, case.inputs())
+    for call in range(40):
+        check_call(built, oracle, inputs, f"call {call + 1}")
+        # Every third call repeats the last; the others change one of the inputs in place.
+        if call % 3:
+            position = call % len(inputs)
+            inputs[position].copy_(case.inputs()[position])
+
+
+@cases(each_kind(deep=["gru"], smoke=["lstm"]))
+def test_untouched(case, target):
+    """A call changes neither its inputs, nor the weights, nor the results of earlier calls."""
+    model, inputs = case.model(), case.inputs()
+    oracle, originals, weights = Oracle(model), copies(inputs), copies(model.parameters())
+    truth = oracle(*inputs)
+    built = target.build(model, case.inputs())
+    first = built(*inputs)
+    assert_conforms(first, truth)
+    require(all(map(torch.equal, inputs, originals)), "the call wrote to its inputs")
+    for _ in range(5):
+        check_call(built, oracle, case.inputs())
+    assert_conforms(first, truth, "after later calls, the first call's results have changed")
+    require(all(map(torch.equal, inputs, originals)), "a later call wrote to the first call's inputs")
+    require(all(map(torch.equal, model.parameters(), weights)), "the model's weights were changed")
+
+
+@cases(each_kind(main=["tanh"]), each_kind("length1", main=[], length=1))
+def test_unaliased(case, target):
+    """Each result has memory of its own: writing to one changes no other result, no input and no later call."""
+    model, inputs = case.model(), case.inputs()
+    oracle, originals = Oracle(model), copies(inputs)
+    built = check_values(target, model, case.inputs(), case.inputs())
+    results = leaves(built(*inputs))
+    for position, result in enumerate(results):
+        others = [*results[:position], *results[position + 1 :]]
+        before = copies(others)
+        result.add_(1)
+        require(all(map(torch.equal, others, before)), f"{model.output_names[position]} shares memory with a result")
+    require(all(map(torch.equal, inputs, originals)), "a result shares memory with an input")
+    check_call(built, oracle, inputs, "after the caller wrote to the last results")

@@ -1,0 +1,109 @@
+import pytest
+from packaging.version import Version
+
+from conformance.harness.errors import UsageError
+from conformance.harness.files import read_toml, write_atomically
+from conformance.harness.results.expectations import SHIPPED, ExpectationFile, Expectations, nearest
+from conformance.harness.results.globs import matches
+from conformance.harness.results.report import Environment, Result
+from conformance.harness.results.verdicts import Score, Verdict
+from conformance.harness.spec.catalog import catalog
+from conformance.harness.targets.registry import BUILTIN
+
+FILE = """format = 1
+[recorded]
+torch = ["2.13.0", "2.16.0"]
+
+[[expect]]
+case = "rnn/values/{gru,lstm}-*"
+target = "onnx"
+verdict = "error"
+stage = "validate"
+reason = "a reason"
+versions = { torch = "<2.14" }
+cpu = "!bf16"
+"""
+
+
+def load(tmp_path, text=FILE, torch="2.13.0+cpu", features=(), encoding="utf-8"):
+    (tmp_path / "known.toml").write_bytes(text.encode(encoding))
+    environment = Environment(
+        python="3", platform="p", packages={"torch": torch}, torch_commit="", cpu_features=features, device="cpu"
+    )
+    return Expectations.load(tmp_path, environment)
+
+
+def differs(expectations, verdict, stage="validate", case="rnn/values/gru-x"):
+    return expectations.judge(
+        Result(case=case, target="onnx", verdict=verdict, stage=stage, message="", seconds=0)
+    ).differs
+
+
+def test_expectations_are_strict(tmp_path):
+    expectations = load(tmp_path)
+    assert not differs(expectations, "error") and not expectations.notes
+    assert differs(expectations, "pass") and differs(expectations, "wrong") and differs(expectations, "error", "run")
+    assert differs(expectations, "error", case="rnn/values/tanh-x")
+
+
+def test_versions_and_cpu_features_decide(tmp_path):
+    assert differs(load(tmp_path, torch="2.16.0"), "error")
+    assert differs(load(tmp_path, features=["bf16"]), "error")
+
+
+def test_an_unknown_version_takes_the_nearest_and_says_so(tmp_path):
+    expectations = load(tmp_path, torch="2.14.0.dev20260601+cpu")
+    assert not differs(expectations, "error")
+    assert "nearest version, 2.13.0" in expectations.notes[0]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("2.6.0", "2.13.0"), ("2.15.1", "2.16.0"), ("3.0.0", "2.16.0")])
+def test_nearest(version, expected):
+    assert str(nearest(Version(version), ["2.13.0", "2.16.0"])) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_people_save_them(tmp_path, encoding):
+    text = FILE.replace('"error"', '"Error"').replace('"onnx"', '"ONNX"').replace("reason =", "Reason =")
+    assert not differs(load(tmp_path, text.replace("\n", "\r\n\r\n"), encoding=encoding), "error")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"error"', '"eror"', "expect #1 verdict"),
+        ('reason = "a reason"', "", "expect #1 reason: Field required"),
+        ("cpu =", "cpus =", "expect #1 cpus"),
+        ('"<2.14"', '"about 2"', "Invalid specifier"),
+        ("format = 1", "format = 2", "newer"),
+        ("[[expect]]", "[[expect]", "line 5"),
+    ],
+)
+def test_a_malformed_file_is_named_with_the_cause(tmp_path, old, new, words):
+    with pytest.raises(UsageError, match="known.toml") as error:  # noqa: RUF043
+        load(tmp_path, FILE.replace(old, new))
+    assert words in str(error.value)
+
+
+def test_every_shipped_glob_matches_something():
+    for file in SHIPPED.glob("*.toml"):
+        for entry in ExpectationFile.model_validate(read_toml(file)).expect:
+            for globs, names in ((entry.case, catalog()), (entry.target, BUILTIN)):
+                assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
+
+
+def test_scores_round_down_and_leave_out_what_was_not_tested():
+    assert Score.of([Verdict.PASS] * 9999 + [Verdict.FALLBACK]).percent == "99.9%"
+    assert Score.of([Verdict.PASS, Verdict.SKIPPED, Verdict.BLOCKED]).percent == "100%"
+    assert Score.of([Verdict.SKIPPED]).percent == "n/a"
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "file").write_text("old")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(UsageError, match="No space left"):
+        write_atomically(tmp_path / "file", "new")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]

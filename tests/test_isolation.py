@@ -1,0 +1,98 @@
+"""A target that dies or hangs costs one case, and leaves nothing behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from conformance.harness.results.report import Report
+from tests.conftest import adapter
+
+GRU, LSTM = "rnn/values/gru-uni-l1-f32", "rnn/values/lstm-uni-l1-f32"
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the faulty targets use POSIX signals and libc")
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def alive(process):
+    try:
+        return psutil.Process(process).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("options", [["-n", "0"], ["-n", "2"], ["-n", "2", "--isolation", "fresh"]], ids=" ".join)
+def test_each_fault_costs_one_case(command, tmp_path, options):
+    expected = {"segfaults": "crash", "hangs": "timeout", "miscounts": "wrong"}
+    targets = [f"--target={adapter(name)}" for name in expected]
+    done = command(
+        "run", *targets, "--case", GRU, "--case", LSTM, "--timeout", 5, *options, PID_FILE=f"{tmp_path}/pids"
+    )
+    assert done.status == 1
+    assert done.verdicts == {
+        **{(GRU, name): verdict for name, verdict in expected.items()},
+        **{(LSTM, name): "pass" for name in expected},
+    }
+    assert done.report["complete"]
+    assert not any(alive(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "words"),
+    [
+        ("segfaults", "crash", "SIGSEGV"),
+        ("aborts", "crash", "SIGABRT"),
+        ("exits", "crash", "status 0"),
+        ("quits", "error", "SystemExit"),
+        ("floods", "pass", ""),
+    ],
+)
+def test_ways_to_die(judge, name, verdict, words):
+    result = judge(GRU, adapter(name))
+    assert (result.verdict, result.stage) == (verdict, "compare" if verdict == "pass" else "run")
+    assert words in result.message
+
+
+def test_no_case_sees_an_earlier_one(judge):
+    assert [judge(GRU, adapter("forgetful")).verdict for _ in range(2)] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "stop"), [(0, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGTERM), (0, signal.SIGKILL)]
+)
+def test_a_stopped_run_leaves_a_valid_report_and_no_process(tmp_path, workers, stop):
+    pids = tmp_path / "pids"
+    arguments = ["--target", adapter("hangs"), "--case", "rnn/values/{relu-bi-l3-*,gru-uni-l1-f32}", "-n", str(workers)]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "conformance", "run", *arguments],
+        cwd=tmp_path,
+        env={**os.environ, "PID_FILE": str(pids)},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until(lambda: pids.exists() and pids.read_text())
+    family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+    os.killpg(process.pid, stop)
+    status = process.wait(60)
+    wait_until(lambda: not any(map(alive, family)), seconds=30)
+    if stop != signal.SIGKILL:
+        report = Report.read(tmp_path / "rnn-results" / "report.json")
+        assert (status, report.complete) == (2, False)
+        assert {result.verdict for result in report.results} == {"pass"}
+
+
+def test_pdb_opens_in_the_target(tmp_path):
+    arguments = ["-m", "conformance", "run", "--target", adapter("refuses"), "--case", GRU, "--pdb"]
+    typed = "p ('in', len(results))\ncontinue\n"
+    done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, input=typed, capture_output=True, text=True)
+    assert "('in', 2)" in done.stdout
+    assert done.returncode == 1

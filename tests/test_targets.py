@@ -1,0 +1,66 @@
+"""The built-in targets and the three factories."""
+
+import pytest
+
+from conformance import compile_target, export_target, onnx_target
+from conformance.harness.targets.registry import BUILTIN
+from tests.conftest import adapter
+
+CASE = "rnn/values/gru-uni-l1-f32"
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in ("inductor", "aoti"))) for name in BUILTIN]
+)
+def test_each_builtin_target_runs_a_gru(judge, name):
+    if reason := BUILTIN[name].unavailable():
+        pytest.skip(reason)
+    result = judge(CASE, name)
+    assert (result.verdict, result.message) == ("pass", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "stage", "words"),
+    [
+        ("runtime", "pass", "compare", ""),
+        ("runtime_legacy", "pass", "compare", ""),
+        ("lowers", "pass", "compare", ""),
+        ("memorises", "wrong", "compare", "output is off by"),
+        ("vandal", "wrong", "compare", "output is off by"),
+        ("returns_nothing", "wrong", "compare", "structure NoneType"),
+        ("forwards", "fallback", "run", "aten::gru"),
+        ("decomposes", "fallback", "run", "aten::sigmoid"),
+        ("with_options", "error", "lower", "got {'level': 3}"),
+        ("not_callable", "error", "lower", "must return a function"),
+    ],
+)
+def test_vendor_targets(judge, name, verdict, stage, words):
+    result = judge(CASE, adapter(name))
+    assert (result.verdict, result.stage) == (verdict, stage), result.message
+    assert words in result.message
+
+
+@pytest.mark.parametrize(
+    "case", ["rnn/models/attention-decoder", "rnn/gradients/all-tanh", "rnn/cells/loop-gru", "guards/stale/dtype-gru"]
+)
+def test_a_back_end_that_hands_the_graph_back_passes_nothing(judge, case):
+    assert judge(case, adapter("forwards")).verdict == "fallback"
+
+
+def test_an_invalid_onnx_file_fails_at_validation(judge):
+    result = judge("rnn/values/lstmp-uni-l1-f32", "onnx")
+    assert (result.verdict, result.stage) == ("error", "validate")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: compile_target("a", backend=3),
+        lambda: export_target("a", "lower"),
+        lambda: onnx_target("a", None),
+        lambda: onnx_target("a", print, exporter="new"),
+    ],
+)
+def test_the_factories_check_their_arguments(make):
+    with pytest.raises((TypeError, ValueError), match="must be"):
+        make()
