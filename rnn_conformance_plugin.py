@@ -20,6 +20,7 @@ PACKAGE = Path(__file__).resolve().with_name("conformance")
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("rnn-conformance").addoption
     add("--rnn-target", action="append", metavar="T", help="a built-in name, file.py:attr or module:attr; repeatable")
+    add("--rnn-shim", action="append", metavar="S", help="a name, all, file.py:attr or module:attr; repeatable")
     add("--rnn-case", action="append", metavar="GLOB", help="case ids to run, or a saved case file; repeatable")
     add("--rnn-level", metavar="LEVEL", help="smoke, standard (the default) or full")
     add("--rnn-timeout", metavar="SECONDS", help="time limit for each case")

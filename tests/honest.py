@@ -1,5 +1,7 @@
 """An honest target that runs a model's RNNs by arithmetic of its own. The mutants each change one piece of it."""
 
+from unittest import mock
+
 import torch
 from torch import nn
 
@@ -39,6 +41,13 @@ class Kernel(Recurrence):
         return super().stack(x, state, layers, lengths, self.dropout)
 
 
+def checked_lstm(x, state, *rest, stock=torch.lstm):
+    """For models that call the operator itself. PyTorch's own dies on a state that is too small."""
+    if state[0].shape[1] != x.shape[1]:
+        raise ValueError("the state does not fit the input")
+    return stock(x, state, *rest)
+
+
 class Runtime(Target):
     runs_on_torch = True
     warms_like = "compile"
@@ -60,6 +69,7 @@ class Runtime(Target):
             for module in model.modules():
                 if "recurrence" in vars(module):
                     module.recurrence.module = module
-            return self.call(model, tensors)
+            with mock.patch.object(torch, "lstm", checked_lstm):
+                return self.call(model, tensors)
 
         return run

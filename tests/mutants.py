@@ -232,7 +232,7 @@ class double_computed_in_float(Kernel):
         return tuple(part.float().to(x.dtype) for part in super().step(x, state, weights))
 
 
-@mutant("precision", "rnn/values/*-uni-*-f16")
+@mutant("precision", "rnn/options/memory-*")
 class half_computed_in_bfloat(Kernel):
     """float16 states pass through bfloat16"""
 

@@ -71,6 +71,9 @@ def remembering_onnx_functions() -> Iterator[None]:
     except (ImportError, AttributeError):
         yield
         return
+    if hasattr(original, "cache_info"):
+        yield
+        return
     onnxscript_apis.get_torchlib_ops = functools.cache(original)
     calls: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
 

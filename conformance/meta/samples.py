@@ -96,14 +96,14 @@ def onednn(case: Case) -> Sample:
         raise skip("this torch was built without oneDNN")
     case = _on_cpu(case)
     tensors = (case.randn(T, B, INPUT), *_weights(case.rnn(kind="lstm")), *_state(case, "lstm", B))
-    arguments = (*tensors, False, [], ONEDNN_LSTM, H, 1, True, False, False, True)
+    arguments: tuple[Any, ...] = (*tensors, False, [], ONEDNN_LSTM, H, 1, True, False, False, True)
     return Sample(_operator("mkldnn_rnn_layer"), arguments, open_sizes=(3,))
 
 
 def onednn_backward(case: Case) -> Sample:
     forward = onednn(case)
     *results, workspace = forward.operator(*forward.arguments)
-    options = (False, ONEDNN_LSTM, H, 1, True, True, False, [], False)
+    options: tuple[Any, ...] = (False, ONEDNN_LSTM, H, 1, True, True, False, [], False)
     arguments = (*forward.arguments[:7], *results, *map(torch.ones_like, results), *options, workspace)
     return Sample(_operator("mkldnn_rnn_layer_backward"), arguments)
 
@@ -165,7 +165,7 @@ def _gpu_library(library: str, case: Case) -> tuple[Sample, tuple[Any, ...]]:
     )
     flat = torch.cat([weight.flatten() for weight in weights])
     sizes = (CUDNN_LSTM, H, 0) if library == "_cudnn" else (MIOPEN_LSTM, H)
-    options = (*sizes, LAYERS, False, 0.0, True, True, [], None)
+    options: tuple[Any, ...] = (*sizes, LAYERS, False, 0.0, True, True, [], None)
     arguments = (x, weights, 4, *([flat] if library == "_cudnn" else []), h, c, *options)
     shapes = [(T, B, 2 * H), (STATES, B, H), (STATES, B, H), None, tuple(flat.shape)]
     return _needs_gpu(case, f"{library}_rnn", arguments, shapes, open_sizes=(3,)), (x, weights, flat, h, c, options)

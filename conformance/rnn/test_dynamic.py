@@ -33,7 +33,7 @@ def reruns(case, axes):
     each_kind(
         "length", main=KINDS, deep=["lstm", "gru"], native=["tanh"], smoke=["gru"], arguments={"axes": ["length"]}
     ),
-    each_kind("batch", main=[], deep=["gru"], length=2, arguments={"axes": ["batch"]}),
+    each_kind("batch", main=["gru"], length=2, arguments={"axes": ["batch"]}),
     each_kind(
         "both",
         main=["relu"],

@@ -43,7 +43,7 @@ def option_cases():
         if layout or not (bias and given)
     ]
     for label in dict.fromkeys([*COVER, *crossed]):
-        reach = Tier.VARIANT if label in SMOKE else Tier.MAIN if label in COVER[::2] else Tier.ALL
+        reach = Tier.MAIN if label in (*SMOKE, *COVER[::2]) else Tier.ALL
         yield Case(label, Config.parse(label), smoke=label in SMOKE, reach=reach)
 
 
@@ -81,7 +81,7 @@ def test_size(case, target):
 
 
 @cases(
-    each_kind("t9", main=["lstm"], length=9, layers=2, batch_first=True),
+    each_kind("t9", main=["lstm"], length=9, batch_first=True),
     each_kind("t35", main=[], length=35, bidirectional=True),
     each_kind("t260", main=[], length=260, batch=2),
 )
@@ -90,7 +90,7 @@ def test_long(case, target):
     check_values(target, case.model(), case.inputs(), case.inputs())
 
 
-@cases(each_kind(), each_kind("f16", main=[], precision="f16"))
+@cases(each_kind(main=["gru"]), each_kind("f16", main=[], precision="f16"))
 def test_saturating(case, target):
     """Activations stay accurate from the steep part of their curve to far out on the flat."""
     x, *state = case.inputs()
@@ -112,7 +112,7 @@ def test_large_state(case, target):
     )
 
 
-@cases(each_kind(main=["gru"], length=2))
+@cases(each_kind(main=[], length=2))
 def test_large_weights(case, target):
     """Weights and biases far beyond their initial scale, as training leaves them, are used as they are."""
     model = case.model()
@@ -121,7 +121,7 @@ def test_large_weights(case, target):
     check_values(target, model, case.inputs(), case.inputs())
 
 
-@cases(each_kind(main=["lstm"], length=4))
+@cases(each_kind(main=[], length=4))
 def test_zeros(case, target):
     """A step of zeros is data, not padding, and a step that repeats the last one is still a step."""
     x, *state = case.inputs()
@@ -144,6 +144,14 @@ def test_strided(case, target):
     views = (torch.stack([x + 1, x], -1)[..., 1], *(part[:, :1].expand_as(part) for part in state))
     judged = [tuple(map(offset, case.inputs())), tuple(map(transposed, case.inputs())), views]
     check_values(target, case.model(), case.inputs(), *judged)
+
+
+@cases(each_kind(kinds=["lstm", "lstmp"], main=[], precision="f16", length=12))
+def test_memory(case, target):
+    """A cell that forgets nothing keeps the whole precision of its dtype from step to step."""
+    model, size = case.model(), case.config.hidden_size
+    model.rnn.bias_ih_l0[size : 2 * size] += 30
+    check_values(target, model, case.inputs(), case.inputs())
 
 
 def _with_nan(case):

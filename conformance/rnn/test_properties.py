@@ -67,8 +67,8 @@ def part_of(case, rnn, suffix, **changes):
 PLAIN = {"batched": True, "batch_first": False, "given_state": True}
 
 
-@cases(unscored())
-@for_drawn_configs(2)
+@cases(unscored(main=["lstm"]))
+@for_drawn_configs(3)
 def test_oracle(case, target):
     """Any drawn configuration follows the documented recurrence."""
     check_values(target, case.model(), case.inputs(), case.inputs())

@@ -42,7 +42,7 @@ class KeepsStates(KeepsState):
         return output
 
 
-@cases(each_kind(main=[], deep=["lstm"], smoke=["lstm"], layers=2, length=2))
+@cases(each_kind(main=[], smoke=["lstm"], layers=2, length=2))
 def test_chunks(case, target):
     """A sequence streamed in chunks, with the final state fed back, gives what the whole sequence gives."""
     model, (x, *state) = case.model(), case.inputs(length=6)

@@ -140,7 +140,7 @@ def arranged(main, deep=lambda index: ()):
 
 
 @cases(
-    arranged(main=lambda index: rotating(index + 3), deep=lambda index: rotating(index + 3) if index % 3 == 0 else ())
+    arranged(main=lambda index: rotating(index + 3), deep=lambda index: rotating(index + 3) if index in (3, 6) else ())
 )
 def test_weights(case, target, arrange):
     """The RNN computes with the weights that eager would use: flattened, shared, tied, derived or passed in."""

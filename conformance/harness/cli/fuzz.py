@@ -16,6 +16,7 @@ from conformance.harness.errors import UsageError
 def fuzz(
     target: options.OneTarget,
     minutes: Annotated[float, Option(metavar="M", help="How long to search.")] = 5,
+    shim: options.Shims = None,
     timeout: options.Timeout = None,
     device: options.Device = None,
     seed: Annotated[int | None, Option(metavar="N", help="Repeat an earlier search (default: a new one).")] = None,
@@ -38,7 +39,9 @@ def fuzz(
 
     seed = secrets.randbelow(10**6) if seed is None else seed
     any_case = [f"{DRAWN}gru-uni-l1-f32"]
-    settings = Settings.parse(target=[target], case=any_case, timeout=timeout, device=device, seed=seed, out=out)
+    settings = Settings.parse(
+        target=[target], shim=shim, case=any_case, timeout=timeout, device=device, seed=seed, out=out
+    )
     run, console = Run(settings), plain_console(soft_wrap=True)
     console.print(printable(f"Fuzzing {run.jobs[0].target} for {minutes:g} minutes with seed {seed}"))
     with storage, Isolator(settings.forks) as isolator, console.status("") as status, suppress(KeyboardInterrupt):
@@ -51,6 +54,8 @@ def fuzz(
     path = settings.out / f"{found.case.rpartition('/')[2]}-seed{seed}.json"
     SavedCase(case=found.case, seed=seed, target=found.target, verdict=found.verdict, message=found.message).write(path)
     console.print(explain(run.report, found))
-    replay = shlex.join(["rnn-conformance", "run", "--target", target, "--case", str(path)])
+    replay = shlex.join(
+        ["rnn-conformance", "run", "--target", target, *(f"--shim={s}" for s in shim or []), "--case", str(path)]
+    )
     console.print(printable(f"Saved. Replay it with: {replay}"))
     raise Exit(1)

@@ -13,19 +13,25 @@ from conformance.harness.errors import UsageError
 class Things(StrEnum):
     CASES = "cases"
     TARGETS = "targets"
+    SHIMS = "shims"
 
 
 def list_things(
     what: Annotated[Things, Argument(case_sensitive=False)],
     target: options.Targets = None,
+    shim: options.Shims = None,
     case: options.Cases = None,
     level: options.LevelName = None,
 ) -> None:
     """Show what exists, and why something is unavailable. Cases are those of the full level unless one is given."""
     from conformance.harness.results.text import printable
 
-    lines = _cases(target, case, level) if what == Things.CASES else _targets(target or [])
-    print("\n".join(map(printable, lines)))
+    listings = {
+        Things.CASES: _cases(target, case, level),
+        Things.TARGETS: _targets(target or []),
+        Things.SHIMS: _shims(shim or []),
+    }
+    print("\n".join(map(printable, listings[what])))
 
 
 def _cases(target: list[str] | None, case: list[str] | None, level: str | None) -> Iterator[str]:
@@ -48,3 +54,11 @@ def _targets(references: list[str]) -> Iterator[str]:
                 raise
             reason = str(error)
         yield f"{reference:20} {f'unavailable: {reason}' if reason else 'available'}"
+
+
+def _shims(references: list[str]) -> Iterator[str]:
+    from conformance import shims
+
+    for shim in shims.resolve(*(references or shims.available())):
+        needs = f"; needs {', '.join(shim.needs)}" if shim.needs else ""
+        yield f"{shim.name:12} {'needed' if shim.has_fault() else 'not needed'} on this torch: {shim.fault}{needs}"

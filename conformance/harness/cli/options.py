@@ -12,6 +12,10 @@ Targets = Annotated[
 OneTarget = Annotated[
     str, Option("--target", metavar="T", help="A built-in name, an entry point, file.py:attr or module:attr.")
 ]
+Shims = Annotated[
+    list[str] | None,
+    Option("--shim", metavar="S", help="A name, all, an entry point, file.py:attr or module:attr. Repeatable."),
+]
 Cases = Annotated[
     list[str] | None, Option("--case", metavar="GLOB", help="Case ids, or a case file from fuzz. Repeatable.")
 ]

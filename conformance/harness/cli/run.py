@@ -10,6 +10,7 @@ from conformance.harness.cli import options
 
 def run(
     target: options.Targets = None,
+    shim: options.Shims = None,
     case: options.Cases = None,
     level: options.LevelName = None,
     workers: options.Workers = "auto",
@@ -30,6 +31,7 @@ def run(
 
     flags = {
         "target": target,
+        "shim": shim,
         "case": case,
         "level": level,
         "timeout": timeout,

@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -35,6 +36,7 @@ def _prepare(folder: Path) -> None:
     output = os.open(folder / OUTPUT, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    gc.set_threshold(200_000)  # the process is short-lived, and tracing makes a great many small objects
     faulthandler.enable(all_threads=False)
     tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
     log = os.open(folder / STAGES, os.O_WRONLY | os.O_APPEND)

@@ -2,11 +2,13 @@
 
 import time
 import warnings
+from contextlib import ExitStack
 
 import torch
 
+from conformance import shims
 from conformance.harness.plugin.jobs import Job
-from conformance.harness.results.outcome import Outcome, stages
+from conformance.harness.results.outcome import Outcome, attempt, stages
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Need
@@ -24,8 +26,10 @@ def run_requirement(job: Job) -> None:
     subject = Subject(resolve(job.reference))
     torch.manual_seed(case.entropy + 1)
     stages.enter(Stage.CAPTURE)
-    with warnings.catch_warnings(), torch.set_grad_enabled(Need.GRADIENTS in case.needs):
+    with warnings.catch_warnings(), ExitStack() as stack, torch.set_grad_enabled(Need.GRADIENTS in case.needs):
         warnings.simplefilter("ignore")
+        with attempt(Stage.CAPTURE):
+            stack.enter_context(shims.applied(*job.shims))
         found.requirement(case, subject, **case.arguments)
         assert subject.used or Need.KERNELS in case.needs, f"{job.case} never used its target"
         subject.demand_evidence()

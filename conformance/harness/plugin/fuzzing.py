@@ -8,6 +8,7 @@ from random import Random
 from hypothesis import Phase, find, settings
 from hypothesis.errors import Flaky, NoSuchExample
 
+from conformance import shims
 from conformance.harness.plugin.isolation import Isolator
 from conformance.harness.plugin.jobs import Job
 from conformance.harness.results.expectations import Expectations
@@ -33,7 +34,9 @@ class Search:
     def fails(self, config: Config) -> bool:
         """Whether the config fails in a way that is not already known for its type and dtype."""
         result = self._isolator.run(self._template.model_copy(update={"case": DRAWN + config.label}))
-        as_core = self._expectations.judge(result.model_copy(update={"case": f"rnn/values/{config.core_label}"}))
+        core = f"rnn/values/{config.core_label}"
+        claimed = any(shim.covers(core, result.target) for shim in shims.resolve(*self._template.shims))
+        as_core = self._expectations.judge(result.model_copy(update={"case": core}), must_pass=claimed)
         if not result.verdict.counts_against:
             return False
         if not as_core.differs:

@@ -27,8 +27,6 @@ CASE_ENVIRONMENT = {
     "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
     "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
     "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
-    # Without its checks, an AOTInductor package reads past the end of a bad input, with no repeatable result.
-    "AOTI_RUNTIME_CHECK_INPUTS": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONHASHSEED": "0",
 }
@@ -84,6 +82,11 @@ class Isolator:
                 start_new_session=True,
             )
         return self._process
+
+    def interrupt(self) -> None:
+        """End the running job, from another thread."""
+        if process := self._process:
+            process.terminate()
 
     def close(self) -> None:
         process, self._process = self._process, None

@@ -47,7 +47,7 @@ class CaseItem(pytest.Item):
             result, cause = execute(self.job)
         else:
             result = self.runner.isolator.run(self.job)
-        self.result = result = plan.expectations.judge(result)
+        self.result = result = plan.expectations.judge(result, must_pass=self.job.claimed)
         if cause is not None and result.verdict != Verdict.SKIPPED:
             raise cause.__cause__ or cause  # the debugger opens where it went wrong, for a known failure too
         if result.differs:

@@ -14,6 +14,8 @@ class Job(BaseModel):
     scored: bool = True
     cost: float = 0
     unavailable: str | None = None
+    shims: list[str] = []
+    claimed: bool = False  # whether one of those shims promises a pass
     device: str = "cpu"
     seed: int = 0
     timeout: float = 300

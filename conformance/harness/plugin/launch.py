@@ -33,7 +33,7 @@ class _Host:
         self.controller = config.pluginmanager.get_plugin(CONTROLLER)
 
 
-def _worker_count(workers: str) -> int:
+def worker_count(workers: str) -> int:
     if workers.lower() == "auto":
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
@@ -47,7 +47,7 @@ def launch(flags: dict[str, Any], workers: str, *, pdb: bool = False) -> int:
     """Run the suite with each flag as `--rnn-<flag>`, and return the exit status of the `run` command."""
     arguments = [str(PACKAGE), "-c", os.devnull, f"--rootdir={PACKAGE}", "--noconftest", "-s", "--assert=plain"]
     arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
-    arguments += ["--pdb"] if pdb else ["-n", str(_worker_count(workers))]
+    arguments += ["--pdb"] if pdb else ["-n", str(worker_count(workers))]
     for name, value in flags.items():
         arguments += [
             f"--rnn-{name}={item}" for item in (value if isinstance(value, list) else [value]) if item is not None

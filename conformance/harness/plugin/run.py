@@ -2,7 +2,7 @@
 
 import os
 
-from conformance import __version__
+from conformance import __version__, shims
 from conformance.harness.errors import UsageError
 from conformance.harness.files import ensure_writable
 from conformance.harness.plugin.environment import describe_environment
@@ -21,7 +21,8 @@ class Run:
         self.jobs = plan(settings, targets)
         check_device(settings.device)
         environment = describe_environment(settings.device)
-        self.expectations = Expectations.load(settings.expectations, environment)
+        applied = [shim.name for shim in shims.resolve(*settings.shim)]
+        self.expectations = Expectations.load(settings.expectations, environment, applied)
         self.path = (settings.out / "report.json").resolve()
         ensure_writable(self.path)
         skipped = {job.target: job.unavailable for job in self.jobs if job.unavailable}
@@ -36,6 +37,8 @@ class Run:
             seed=settings.seed,
             environment=environment,
             targets=[TargetInfo(name=t.name, reference=name, builtin=name in BUILTIN) for name, t in targets.items()],
+            shims=applied,
+            shim_references=settings.shim,
             notes=[*notes, *(f"{name} is skipped: {reason}." for name, reason in skipped.items())],
             results=[],
         )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from conformance import shims
 from conformance.harness.errors import UsageError, describe, suggestion
 from conformance.harness.plugin.jobs import Job
 from conformance.harness.plugin.settings import Settings
@@ -35,7 +36,7 @@ def choose_targets(settings: Settings) -> dict[str, Target]:
 
 def in_level(case: Case, target: Target, level: Level) -> bool:
     if level == Level.SMOKE:
-        return case.smoke and (target.tier != Tier.VARIANT or case.reach >= target.tier)
+        return case.smoke and case.reach >= target.tier
     return level == Level.FULL or case.reach >= target.tier
 
 
@@ -72,6 +73,7 @@ def _cost(case: Case, target: Target) -> float:
 def plan(settings: Settings, targets: dict[str, Target]) -> list[Job]:
     """Every job, in the catalogue's order. Each glob must select something."""
     reasons = {reference: target.unavailable() for reference, target in targets.items()}
+    applied = shims.resolve(*settings.shim)
     jobs = {
         (case.id, reference): Job(
             case=case.id,
@@ -81,6 +83,8 @@ def plan(settings: Settings, targets: dict[str, Target]) -> list[Job]:
             scored=case.scored,
             cost=_cost(case, targets[reference]),
             unavailable=reasons[reference],
+            shims=settings.shim,
+            claimed=any(shim.covers(case.id, targets[reference].name) for shim in applied),
             device=settings.device,
             seed=case.seed,
             timeout=settings.timeout,

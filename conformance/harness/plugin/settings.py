@@ -16,9 +16,10 @@ class Settings(BaseModel):
     """Each field is the option `--rnn-<field>` of pytest, and `--<field>` of the `run` command."""
 
     target: list[str] = []
+    shim: list[str] = []
     case: list[str] = []
     level: Level = Level.STANDARD
-    timeout: float = Field(300, gt=0, allow_inf_nan=False)
+    timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     device: str = "cpu"
     seed: int = 0
     isolation: Literal["fork", "fresh"] | None = None

@@ -18,6 +18,7 @@ from typing import IO
 
 import psutil
 
+from conformance import shims
 from conformance.harness.plugin import child
 from conformance.harness.plugin.jobs import Job, Reply
 from conformance.harness.results.verdicts import Stage, Verdict
@@ -55,12 +56,12 @@ class Supervisor:
     def __init__(self, forks: bool, scratch: Path, pipes: list[IO[str]]) -> None:
         self._forks, self._scratch, self._pipes = forks, scratch, pipes
         self._client = psutil.Process().parent()
-        self._warm: set[str | None] = set()
+        self._warm: set[tuple[str | None, bool]] = set()
 
     def run(self, job: Job) -> Reply:
-        if self._forks and job.warm_up not in self._warm:
-            self._warm.add(job.warm_up)
-            _warm_up(job)
+        if self._forks and (job.warm_up, bool(job.shims)) not in self._warm:
+            self._warm.add((job.warm_up, bool(job.shims)))
+            warm_up(job)
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         try:
             (folder / child.JOB).write_text(job.model_dump_json(), encoding="utf-8")
@@ -98,7 +99,7 @@ class Supervisor:
                 return Reply(result=job.result(Verdict.TIMEOUT, _last_stage(folder), message, seconds))
 
 
-def _warm_up(job: Job) -> None:
+def warm_up(job: Job) -> None:
     """Import and exercise what the target needs. If that fails, the case will meet the same failure and report it."""
     import torch
 
@@ -112,6 +113,9 @@ def _warm_up(job: Job) -> None:
         with suppress(Exception), torch.no_grad():
             BUILTIN[job.warm_up].warm_up()
         torch.compiler.reset()
+    if job.shims:
+        with suppress(Exception), shims.applied("all"):  # only to import ours; they are off again before any fork
+            pass
     gc.collect()
     gc.freeze()  # or a collection in the child would copy every page that it visits
 

@@ -1,5 +1,6 @@
 """Known failures of the built-in targets, and the versions and CPUs under which each holds."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,9 +38,12 @@ class Expectation(_Table):
     reason: str = Field(min_length=1)
     link: str | None = None
     versions: dict[str, Specifier] = {}
-    cpu: Words = Field([], description="Features that the CPU must have, or with a leading ! must lack.")
+    cpu: Words = Field(default=[], description="Features that the CPU must have, or with a leading ! must lack.")
+    shim: str | None = Field(default=None, description="A shim that must be on.")
 
-    def holds(self, versions: dict[str, Version], features: list[str]) -> bool:
+    def holds(self, versions: dict[str, Version], features: list[str], shims: Sequence[str]) -> bool:
+        if self.shim is not None and self.shim.lower() not in shims:
+            return False
         return all(
             name.lower() in versions and SpecifierSet(specifier).contains(versions[name.lower()], prereleases=True)
             for name, specifier in self.versions.items()
@@ -59,7 +63,7 @@ class Expectations(BaseModel):
     notes: list[str]
 
     @classmethod
-    def load(cls, path: Path, environment: Environment) -> "Expectations":
+    def load(cls, path: Path, environment: Environment, shims: Sequence[str] = ()) -> "Expectations":
         paths = sorted(p for p in path.iterdir() if p.suffix.lower() == ".toml") if path.is_dir() else [path]
         if not paths:
             raise UsageError(f"The expectations folder {path} holds no .toml file.")
@@ -75,7 +79,7 @@ class Expectations(BaseModel):
                 versions[name] = known
         if environment.device != "cpu":
             notes.append(f"The expectations were recorded on a CPU, not on {environment.device}.")
-        entries = [e for file in files for e in file.expect if e.holds(versions, environment.cpu_features)]
+        entries = [e for file in files for e in file.expect if e.holds(versions, environment.cpu_features, shims)]
         return cls(entries=entries, notes=notes)
 
     def lookup(self, case: str, target: str) -> Expected | None:
@@ -84,9 +88,9 @@ class Expectations(BaseModel):
                 return Expected(verdict=entry.verdict, stage=entry.stage, reason=entry.reason, link=entry.link)
         return None
 
-    def judge(self, result: Result) -> Result:
+    def judge(self, result: Result, must_pass: bool = False) -> Result:
         """The result with what was expected of it, and whether it differs. A skipped case tells nothing."""
-        expected = self.lookup(result.case, result.target)
+        expected = None if must_pass else self.lookup(result.case, result.target)
         if expected is None:
             differs = result.verdict != Verdict.PASS
         else:

@@ -29,10 +29,10 @@ class Result(BaseModel):
     stage: Stage
     message: str
     seconds: float
-    scored: bool = Field(True, description="False for drawn cases, which are reported apart from the score.")
+    scored: bool = Field(default=True, description="False for drawn cases, which are reported apart from the score.")
     seed: int = 0
     expected: Expected | None = None
-    differs: bool = Field(False, description="Whether this result made the run fail.")
+    differs: bool = Field(default=False, description="Whether this result made the run fail.")
 
     @property
     def topic(self) -> str:
@@ -64,11 +64,12 @@ class Report(BaseModel):
     complete: bool = Field(description="Whether every selected case got a verdict.")
     version: str = Field(description="The version of the suite.")
     level: Level
-    filtered: bool = Field(False, description="Whether only a part of the level was selected.")
+    filtered: bool = Field(default=False, description="Whether only a part of the level was selected.")
     seed: int = 0
     environment: Environment
     targets: list[TargetInfo] = []
     shims: list[str] = []
+    shim_references: list[str] = Field(default=[], description="What to pass to --shim.")
     notes: list[str] = []
     results: list[Result]
 
@@ -83,6 +84,7 @@ class Report(BaseModel):
         """The shell command that gives this one verdict again."""
         reference = next((info.reference for info in self.targets if info.name == result.target), result.target)
         words = ["rnn-conformance", "run", "--target", reference, "--case", result.case]
+        words += [word for reference in self.shim_references for word in ("--shim", reference)]
         if result.seed:
             words += ["--seed", str(result.seed)]
         if self.environment.device != "cpu":

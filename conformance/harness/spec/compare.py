@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from conformance import shims
 from conformance.harness.results.outcome import require
 from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.trees import Flat, leaves, outline
@@ -17,6 +18,7 @@ FLOOR = 1 / 8
 ELEMENT_FACTOR = 4
 
 
+@shims.suspended()
 def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool = True) -> None:
     """The verdict is `wrong` unless `got` is what the oracle says. `context` tells which call this was."""
     __tracebackhide__ = True

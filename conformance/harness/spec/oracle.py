@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from conformance import shims
 from conformance.harness.spec.trees import leaves
 from conformance.harness.spec.twin import twin
 
@@ -26,19 +27,21 @@ class Oracle:
     """A snapshot of a model. Take it before a target sees the model, so that no target can alter the truth."""
 
     def __init__(self, model: nn.Module, precision: torch.dtype | None = None, names: Sequence[str] = ()) -> None:
-        self.module = twin(model)
+        with shims.suspended():
+            self.module = twin(model)
         self._dtype = next(model.parameters()).dtype
         self._names = names or getattr(model, "output_names", ())
         self._precision = precision
 
     def __call__(self, *inputs: Tensor) -> Truth:
-        with torch.no_grad():
+        with shims.suspended(), torch.no_grad():
             return Truth(self.module(*widen(inputs)), self._dtype, self._names, precision=self._precision)
 
     def gradients(self, inputs: Sequence[Tensor], cotangents: Sequence[Tensor | None]) -> Truth:
         """The gradient of each input and weight that requires one, as `differentiate` orders them."""
-        wide = widen(inputs)
-        found = differentiate(self.module(*wide), cotangents, sources(self.module, wide))
+        with shims.suspended():
+            wide = widen(inputs)
+            found = differentiate(self.module(*wide), cotangents, sources(self.module, wide))
         names = [f"the gradient of {name}" for name in found]
         return Truth(tuple(found.values()), self._dtype, names, gradients=True, precision=self._precision)
 

@@ -62,7 +62,19 @@ class Target:
 
     def warm_up(self) -> None:
         """Do the work that every case would repeat. It involves no RNN, which could change a later verdict."""
-        self.build(nn.Sequential(nn.Linear(2, 3), nn.Sigmoid(), nn.Tanh()).eval(), (torch.ones(4, 2),))
+        self.build(_Gated().eval(), (torch.ones(3, 5, 7),))
+
+
+class _Gated(nn.Module):
+    """Uses the operators that an RNN is decomposed into, so that whatever they load lazily gets loaded."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = nn.Linear(7, 22)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.linear(x).flip(0)[0].unsqueeze(0).chunk(2, 2)
+        return torch.cat([gate.sigmoid() * (value - gate).tanh() + value, value.relu()]).squeeze(0)
 
 
 class Eager(Target):

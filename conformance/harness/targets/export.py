@@ -1,6 +1,7 @@
 """Targets that start from `torch.export`."""
 
 import io
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -85,6 +86,9 @@ class CoreExport(Export):
 
 class AotInductor(ExportRoute):
     def lower(self, program: Any, inputs: Inputs) -> Program:
+        # Without its checks, a package reads past the end of a bad input, with no repeatable result. With them, it
+        # refuses a dynamic size of 1, which it runs well by default. So they are on for static programs alone.
+        os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "0" if program.range_constraints else "1"
         with tempfile.TemporaryDirectory() as folder:
             package = Path(folder, "model.pt2")
             compat.aoti_compile(program, package)

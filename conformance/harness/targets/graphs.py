@@ -82,7 +82,8 @@ def from_onnx(model: Any) -> Graph:
     from onnx import TensorProto, helper
 
     floats = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-    nodes, tensors = [], []
+    nodes: list[Node] = []
+    tensors: list[Any] = []
 
     def walk(graph: Any) -> None:
         tensors.extend(getattr(graph, "initializer", ()))

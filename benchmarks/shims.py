@@ -1,0 +1,121 @@
+"""Compile time, step time and peak memory of a 2-layer RNN under Inductor, shimmed beside stock and eager.
+
+Every compilation runs in a new process with an empty cache, after one warm-up model that has no RNN. Steps of eager
+and compiled code alternate in one process. Only the ratios mean anything on another machine.
+
+    python -m benchmarks.shims [compile] [step] [others]
+"""
+
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import torch
+from torch import nn
+
+from conformance import shims
+from conformance.harness import compat
+from conformance.harness.errors import describe
+
+KINDS = {"RNN": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
+SIZES = ((64, 8), (256, 32))  # hidden size and batch
+ROUNDS = 25
+
+
+def route(name: str) -> AbstractContextManager[Any]:
+    stack = ExitStack()
+    stack.enter_context(shims.applied("all") if name == "shims" else compat.allow_rnn())
+    if name == "patches":
+        from torch.export import _patches
+
+        stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+    return stack
+
+
+def training_step(model: Callable[..., Any], owner: nn.Module, x: torch.Tensor) -> Callable[[], None]:
+    def step() -> None:
+        owner.zero_grad()
+        model(x)[0].sum().backward()
+
+    return step
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def peak_bytes(step: Callable[[], None]) -> int:
+    """The most memory that PyTorch's allocator holds during a step, beyond what it held before."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        step()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def measure(name: str, kind: str, hidden: int, batch: int, lengths: list[int]) -> list[dict[str, float]] | str:
+    """For each length: seconds to compile a training step, and its time and memory over eager's."""
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as cache, route(name):
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache)
+        linear = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+        training_step(torch.compile(linear), linear, torch.ones(2, 3))()
+        rows = []
+        for length in lengths:
+            rnn, x = KINDS[kind](hidden, hidden, num_layers=2), torch.randn(length, batch, hidden)
+            compiled = training_step(torch.compile(rnn, fullgraph=True, dynamic=False), rnn, x)
+            eager = training_step(rnn, rnn, x)
+            try:
+                compiling = seconds(compiled)
+            except Exception as error:
+                return describe(error).splitlines()[0][:70]
+            eager()
+            ratio = statistics.median(seconds(compiled) / seconds(eager) for _ in range(ROUNDS))
+            rnn.zero_grad()
+            ours = peak_bytes(compiled)
+            rnn.zero_grad()
+            rows.append({"compile": compiling, "step": ratio, "memory": ours / peak_bytes(eager)})
+        return rows
+
+
+def row(name: str, kind: str, hidden: int, batch: int, lengths: list[int]) -> None:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        found = process.submit(measure, name, kind, hidden, batch, lengths).result()
+    for index, length in enumerate(lengths):
+        if isinstance(found, str):
+            cells = f"fails: {found} | |"
+        else:
+            cells = "{compile:.2f} | {step:.2f} | {memory:.2f}".format(**found[index])
+        print(f"| {name} | {kind} | {hidden}, {batch} | {length} | {cells} |", flush=True)
+
+
+def main(parts: list[str]) -> None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    print(f"torch {torch.__version__}, one thread\n")
+    print("| Route | RNN | Hidden, batch | Length | Compile, s | Step / eager | Peak memory / eager |")
+    print("|---|---|---|--:|--:|--:|--:|")
+    for hidden, batch in SIZES:
+        for kind in KINDS:
+            # In one process, a later length could reuse the C++ kernels of an earlier one.
+            for length in [8, 32, 512] * ("compile" in parts and kind == "GRU") + [128] * ("step" in parts):
+                row("shims", kind, hidden, batch, [length])
+        if "others" in parts:
+            for name, kind in (("stock", "GRU"), ("stock", "LSTM"), ("patches", "GRU")):
+                row(name, kind, hidden, batch, [32 if (hidden, batch) == SIZES[0] else 8])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["compile", "step", "others"])

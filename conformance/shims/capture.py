@@ -1,0 +1,53 @@
+"""Fault: `torch.compile` leaves every RNN to eager, and `fullgraph=True` refuses it.
+
+Cause: Dynamo breaks the graph at an RNN module unless `allow_rnn` is set. Behind that, the module keeps a list of
+its weights that it checks through weak references, and `flatten_parameters` reads their addresses.
+Fix: allow RNNs. While tracing, read the weights by name, and do not flatten: memory layout is the compiler's affair.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+from torch._dynamo import config
+
+from conformance.shims import Claim, Shim
+from conformance.shims.mechanism.patching import attribute, setting, together
+
+_stock_flatten = nn.RNNBase.flatten_parameters
+_stock_update = nn.RNNBase._update_flat_weights
+
+
+def flatten_parameters(self: nn.RNNBase) -> None:
+    if not torch.compiler.is_compiling():
+        _stock_flatten(self)
+
+
+def _update_flat_weights(self: Any) -> None:
+    # TorchScript compiles this method, and skips only a branch that tests `is_scripting` alone.
+    if not torch.jit.is_scripting():
+        if torch.compiler.is_dynamo_compiling():
+            weights = [getattr(self, name, None) for name in self._flat_weights_names]
+            # Only if need be, since a checkpointed region may have no side effects.
+            if any(new is not old for new, old in zip(weights, self._flat_weights, strict=True)):
+                self._flat_weights = weights
+        else:
+            _stock_update(self)
+
+
+def patch() -> AbstractContextManager[None]:
+    return together(
+        setting(config, "allow_rnn", True),
+        attribute(nn.RNNBase, "flatten_parameters", flatten_parameters),
+        attribute(nn.RNNBase, "_update_flat_weights", _update_flat_weights),
+    )
+
+
+shim = Shim(
+    name="capture",
+    fault="torch.compile leaves RNNs to eager unless allow_rnn is set",
+    patch=patch,
+    claims=[Claim("guards/{capture,breaks}/*", ["compile", "inductor"])],
+    has_fault=lambda: not getattr(config, "allow_rnn", True),
+)

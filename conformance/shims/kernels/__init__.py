@@ -1,0 +1,1 @@
+"""The operators and translations that the fixes put in place."""

@@ -1,0 +1,51 @@
+"""Adding nodes to the graph that the dynamo ONNX exporter is building, and to the bodies of its loops."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnxscript import evaluator, ir, opset18
+
+_names = itertools.count()
+
+
+class Builder:
+    """Called as `op(name, *inputs, **attributes)`. Python numbers and lists become constants."""
+
+    def __init__(self, nodes: list[ir.Node] | None = None) -> None:
+        self.nodes = evaluator.default().nodes if nodes is None else nodes  # type: ignore[attr-defined]
+
+    def __call__(self, name: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
+        values = [value if value is None or isinstance(value, ir.Value) else self._constant(value) for value in inputs]
+        node = ir.Node("", name, values, ir.convenience.convert_attributes(attributes), num_outputs=outputs or 1)
+        for value in node.outputs:
+            value.name = f"rnn_{next(_names)}"
+        self.nodes.append(node)
+        return node.outputs if outputs else node.outputs[0]
+
+    def _constant(self, value: Any) -> ir.Value:
+        return self("Constant", value=ir.tensor(np.array(value)))
+
+    def scan(
+        self, step: Callable[..., Sequence[Any]], state: Sequence[Any], sequences: Sequence[Any], reverse: bool
+    ) -> Sequence[Any]:
+        """The last state, then every step's first state. `step(op, *state, *slices)` gives the next state."""
+        body, arguments = Builder([]), [ir.Value(name=f"rnn_{next(_names)}") for _ in (*state, *sequences)]
+        stepped = step(body, *arguments)
+        results = [*stepped, body("Identity", stepped[0])]
+        return self(
+            "Scan",
+            *state,
+            *sequences,
+            outputs=len(results),
+            body=ir.Graph(arguments, results, nodes=body.nodes, name=f"rnn_{next(_names)}"),
+            num_scan_inputs=len(sequences),
+            scan_input_directions=[int(reverse)] * len(sequences),
+            scan_output_directions=[int(reverse)],
+        )
+
+
+def handed_back(*values: Any) -> tuple[Any, ...]:
+    """Results as the exporter's own kind of value, on which later translations can use Python's operators."""
+    return tuple(opset18.Identity(value) for value in values)

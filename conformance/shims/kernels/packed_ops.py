@@ -1,0 +1,140 @@
+"""Packing, unpacking and a packed layer as operators that can be traced without knowing the lengths."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _occupied(batch_sizes: Tensor, batch: int, device: torch.device) -> Tensor:
+    """Which places of (longest, batch) hold a step. In row order, they are the rows of the packed data."""
+    return (torch.arange(batch) < batch_sizes[:, None]).to(device)
+
+
+@torch.library.custom_op("rnn_conformance::pack", mutates_args=())
+def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """(length, batch, ...) with falling lengths, to the data and batch sizes of a PackedSequence."""
+    data, batch_sizes = torch._pack_padded_sequence(x, lengths, False)
+    return data.contiguous(), batch_sizes
+
+
+@pack.register_fake
+def _(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    context = torch.library.get_ctx()
+    rows, longest = context.new_dynamic_size(min=1), context.new_dynamic_size(min=1)
+    torch._check(longest <= x.shape[0])
+    return x.new_empty(rows, *x.shape[2:]), lengths.new_empty(longest)
+
+
+@torch.library.custom_op("rnn_conformance::pad", mutates_args=())
+def pad(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float) -> Tensor:
+    """Packed data to (length, batch, ...), with `value` in the padding."""
+    padded = data.new_full((length, batch, *data.shape[1:]), value)
+    padded[: len(batch_sizes)][_occupied(batch_sizes, batch, data.device)] = data
+    return padded
+
+
+@pad.register_fake
+def _(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float) -> Tensor:
+    return data.new_empty(length, batch, *data.shape[1:])
+
+
+@torch.library.custom_op("rnn_conformance::unpad", mutates_args=())
+def unpad(padded: Tensor, batch_sizes: Tensor, rows: int) -> Tensor:
+    """The inverse of `pad`."""
+    return padded[: len(batch_sizes)][_occupied(batch_sizes, padded.shape[1], padded.device)].contiguous()
+
+
+@unpad.register_fake
+def _(padded: Tensor, batch_sizes: Tensor, rows: int) -> Tensor:
+    return padded.new_empty(rows, *padded.shape[2:])
+
+
+@torch.library.custom_op("rnn_conformance::lengths_of", mutates_args=())
+def lengths_of(batch_sizes: Tensor, batch: int) -> Tensor:
+    return _occupied(batch_sizes, batch, batch_sizes.device).sum(0)
+
+
+@lengths_of.register_fake
+def _(batch_sizes: Tensor, batch: int) -> Tensor:
+    return batch_sizes.new_empty(batch)
+
+
+def _save_pack(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.sizes = inputs[0].shape[:2]
+    ctx.save_for_backward(output[1])
+
+
+def _save_pad(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.rows = inputs[0].shape[0]
+    ctx.save_for_backward(inputs[1])
+
+
+pack.register_autograd(lambda ctx, g, _: (pad(g, *ctx.saved_tensors, *ctx.sizes, 0.0), None), setup_context=_save_pack)
+pad.register_autograd(lambda ctx, g: (unpad(g, *ctx.saved_tensors, ctx.rows), *[None] * 4), setup_context=_save_pad)
+
+
+def _eager_layer(name: str, batch_sizes: Tensor, tensors: list[Tensor], has_biases: bool, bidirectional: bool) -> Any:
+    states = 2 if name == "lstm" else 1
+    data, state, weights = tensors[0], tensors[1 : 1 + states], tensors[1 + states :]
+    if any(part.shape[1] != batch_sizes[0] for part in state):
+        raise RuntimeError(f"Expected a hidden state for a batch of {int(batch_sizes[0])}, got {state[0].shape[1]}")
+    hx = state if name == "lstm" else state[0]
+    with torch._C._DisableAutocast():  # training mode, or cuDNN would refuse the backward pass
+        return getattr(torch, name)(data, batch_sizes, hx, weights, has_biases, 1, 0.0, True, bidirectional)
+
+
+@torch.library.custom_op("rnn_conformance::packed_rnn_layer", mutates_args=())
+def packed_layer(
+    name: str, batch_sizes: Tensor, tensors: list[Tensor], has_biases: bool, bidirectional: bool
+) -> list[Tensor]:
+    """One layer of the ATen operator `name`. `tensors` are the data, the states and the weights."""
+    return [result.contiguous() for result in _eager_layer(name, batch_sizes, tensors, has_biases, bidirectional)]
+
+
+@packed_layer.register_fake
+def _(name: str, batch_sizes: Tensor, tensors: list[Tensor], has_biases: bool, bidirectional: bool) -> list[Tensor]:
+    data, *states = tensors[: 3 if name == "lstm" else 2]
+    output = data.new_empty(data.shape[0], states[0].shape[0] * states[0].shape[2])
+    return [output, *(state.new_empty(state.shape) for state in states)]
+
+
+@torch.library.custom_op("rnn_conformance::packed_rnn_layer_backward", mutates_args=())
+def packed_layer_backward(
+    name: str,
+    batch_sizes: Tensor,
+    tensors: list[Tensor],
+    has_biases: bool,
+    bidirectional: bool,
+    gradients: list[Tensor],
+) -> list[Tensor]:
+    """Runs the layer again under autograd, which an operator's kernel is otherwise shut off from."""
+    keys = torch._C.DispatchKey
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(keys.AutogradFunctionality, False),
+        torch._C._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        sources = [tensor.detach().requires_grad_() for tensor in tensors]
+        found = torch.autograd.grad(
+            _eager_layer(name, batch_sizes, sources, has_biases, bidirectional), sources, gradients
+        )
+    return [gradient.clone(memory_format=torch.contiguous_format) for gradient in found]
+
+
+@packed_layer_backward.register_fake
+def _(name: str, batch_sizes: Tensor, tensors: list[Tensor], *rest: Any) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in tensors]
+
+
+def _save_layer(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.operator, batch_sizes, tensors, *ctx.options = inputs
+    ctx.save_for_backward(batch_sizes, *tensors)
+
+
+def _layer_backward(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
+    batch_sizes, *tensors = ctx.saved_tensors
+    return None, None, packed_layer_backward(ctx.operator, batch_sizes, tensors, *ctx.options, gradients), None, None
+
+
+packed_layer.register_autograd(_layer_backward, setup_context=_save_layer)

@@ -1,0 +1,1 @@
+"""What a shim is, and how shims are found, applied and reverted."""

@@ -1,0 +1,68 @@
+"""Finding shims, and the shims that they need."""
+
+import importlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from conformance.harness.errors import UsageError, suggestion
+from conformance.harness.loading import advertised, load_object
+from conformance.shims.mechanism.shim import Shim
+
+ENTRY_POINTS = "rnn_conformance.shims"
+BUILTIN = sorted(file.stem.replace("_", "-") for file in Path(__file__).parent.parent.glob("[!_]*.py"))
+
+
+def available() -> list[str]:
+    """The names of our shims, and of those that other packages advertise. `all` means ours alone."""
+    return [*BUILTIN, *advertised(ENTRY_POINTS)]
+
+
+@cache
+def load(reference: str) -> Shim:
+    if reference.lower() in BUILTIN:
+        return importlib.import_module(f"conformance.shims.{reference.lower().replace('-', '_')}").shim
+    if ":" not in reference and reference not in available():
+        known = ["all", *available()]
+        raise UsageError(
+            f"Unknown shim '{reference}'.{suggestion(reference, known)} "
+            f"Choose from {', '.join(known)}, or give file.py:attr."
+        )
+    shim = load_object(advertised(ENTRY_POINTS).get(reference, reference))
+    if not isinstance(shim, Shim):
+        raise UsageError(f"{reference} is a {type(shim).__name__}, not a conformance.shims.Shim.")
+    if shim.name.lower() in ["all", *BUILTIN] and (shim.name.lower() == "all" or load(shim.name) is not shim):
+        raise UsageError(f"The shim {reference} is named '{shim.name}', like a built-in one. Rename it.")
+    return shim
+
+
+def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
+    """The shims for names, `all`, `file.py:attr` or `module:attr`, each after those that it needs.
+
+    A need is looked for among these shims and `among` first, then like any other reference.
+    """
+    wanted = [
+        shim for reference in references for shim in ([reference] if isinstance(reference, Shim) else expand(reference))
+    ]
+    by_name: dict[str, Shim] = {}
+    for shim in [*wanted, *among]:
+        if by_name.setdefault(shim.name, shim) is not shim:
+            raise UsageError(f"Two shims are named '{shim.name}'. Rename one.")
+    ordered: list[Shim] = []
+
+    def visit(shim: Shim, path: list[str]) -> None:
+        if shim.name in path:
+            raise UsageError(f"These shims need each other: {' -> '.join([*path, shim.name])}.")
+        if shim not in ordered:
+            for need in shim.needs:
+                for other in [by_name[need]] if need in by_name else expand(need):
+                    visit(other, [*path, shim.name])
+            ordered.append(shim)
+
+    for shim in wanted:
+        visit(shim, [])
+    return ordered
+
+
+def expand(reference: str) -> list[Shim]:
+    return [load(name) for name in (BUILTIN if reference.lower() == "all" else [reference])]

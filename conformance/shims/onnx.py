@@ -1,0 +1,68 @@
+"""Fault: the dynamo ONNX exporter unrolls nn.RNN, mistranslates proj_size, and can freeze a dynamic length.
+Its float64 and bfloat16 files do not run, and packed sequences do not export.
+
+Cause: only LSTM and GRU have translations, each a bare native node. For dynamic shapes the exporter swaps their
+decompositions, but each operator remembers the kernel it chose first, so that one export changes the next.
+Fix: a translation for every RNN operator, in standard operators only. The swap goes, as a rolled loop needs none.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from conformance.shims import Claim, Shim
+from conformance.shims.kernels.onnx_autocast import explicit_autocast
+from conformance.shims.mechanism.patching import attribute, together
+
+_HAS_EXPORTER = find_spec("onnxscript") is not None
+_SWAPS = "torch.export._patches"
+
+
+def _registry_class() -> Any:
+    return import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+
+
+def patch() -> AbstractContextManager[None]:
+    if not _HAS_EXPORTER:
+        return nullcontext()
+    from conformance.shims.kernels.onnx_translations import TRANSLATIONS
+
+    stock = _registry_class().from_torchlib
+
+    def from_torchlib(cls: type, *args: Any, **kwargs: Any) -> Any:
+        registry = stock(*args, **kwargs)
+        for operator, translation in TRANSLATIONS.items():
+            registry.register_op(operator, translation)
+        return registry
+
+    passes = import_module("torch.onnx._internal.exporter._fx_passes")
+    patches = [
+        attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib)),
+        attribute(passes, "decompose_with_registry", explicit_autocast()(passes.decompose_with_registry)),
+    ]
+    if find_spec(_SWAPS):
+        patches.append(attribute(import_module(_SWAPS), "_register_rnn_while_loop_decomposition", _no_swap))
+    return together(*patches)
+
+
+def _no_swap(*arguments: Any) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+shim = Shim(
+    name="onnx",
+    fault="ONNX files lack a native nn.RNN, proj_size, float64, bfloat16, packing and a lasting dynamic length",
+    patch=patch,
+    claims=[
+        Claim(["*lstmp*", "rnn/*/{gru,lstm}-*-f64*", "rnn/*/{tanh,relu,gru,lstm}-*-bf16*"], "onnx"),
+        Claim(["rnn/{dynamic,packed}/*", "rnn/graph/{onnx-node,size}-*", "rnn/precision/autocast-*"], "onnx"),
+        Claim(["rnn/models/tagger", "rnn/properties/padding-*", "rnn/options/{size-batch0,nan-propagates}-*"], "onnx"),
+    ],
+    needs=["rolled", "packed"],
+    has_fault=lambda: (
+        _HAS_EXPORTER and not _registry_class().from_torchlib().is_registered(torch.ops.aten.rnn_tanh.input)
+    ),
+)

@@ -1,0 +1,171 @@
+"""Fault: packing, unpacking and an RNN on a PackedSequence fail under `fullgraph=True` and in `torch.export`.
+
+Cause: all three read the lengths as Python numbers, which a trace does not have. Dynamo skips the first two outright.
+Fix: while tracing, each becomes an operator whose sizes may depend on data, and the module's check of the batch
+size waits until the program runs.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._dynamo import trace_rules
+from torch._dynamo.variables import UserFunctionVariable
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._functorch import partitioners
+from torch.nn.utils import rnn as rnn_utils
+
+from conformance.shims import Claim, Shim
+from conformance.shims.kernels import packed_ops
+from conformance.shims.kernels.tracing import autocast_dtype
+from conformance.shims.mechanism.patching import attribute, decomposition, entry, together
+from conformance.shims.mechanism.probes import raises
+
+aten = torch.ops.aten
+_stock_merge = partitioners.fx_graph_cse
+_stock_override: Any = getattr(_NonStrictTorchFunctionHandler, "_override", None)
+
+
+def traced_pad(
+    data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, length: int
+) -> tuple[Tensor, Tensor]:
+    batch = batch_sizes[0].item()
+    torch._check(batch >= 1)
+    padded = packed_ops.pad(data, batch_sizes, length if length > 0 else batch_sizes.shape[0], batch, float(value))
+    return padded.transpose(0, 1) if batch_first else padded, packed_ops.lengths_of(batch_sizes, batch)
+
+
+def traced_pack_backward(gradient: Tensor, sizes: Sequence[int], batch_sizes: Tensor, batch_first: bool) -> Tensor:
+    length, batch = (sizes[1], sizes[0]) if batch_first else sizes[:2]
+    padded = packed_ops.pad(gradient, batch_sizes, length, batch, 0.0)
+    return padded.transpose(0, 1) if batch_first else padded
+
+
+def traced_rnn(name: str, data: Tensor, batch_sizes: Tensor, hx: Any, params: Sequence[Tensor], *options: Any) -> Any:
+    has_biases, num_layers, dropout, train, bidirectional = options
+    states = list(hx) if name == "lstm" else [hx]
+    directions, per_layer, finals = 2 if bidirectional else 1, len(params) // num_layers, []
+    for depth in range(num_layers):
+        if depth and train and dropout:
+            data = torch.dropout(data, dropout, True)
+        own = [state[depth * directions : (depth + 1) * directions] for state in states]
+        tensors = [data, *own, *params[depth * per_layer : (depth + 1) * per_layer]]
+        if low := autocast_dtype(data):
+            tensors = [tensor.to(low) for tensor in tensors]
+        data, *final = packed_ops.packed_layer(name, batch_sizes, tensors, has_biases, bidirectional)
+        finals.append(final)
+    return (data, *(torch.cat(parts) for parts in zip(*finals, strict=True)))
+
+
+def sizes_from_tensors(handler: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A module passes `batch_sizes[0]` to `torch.zeros`. Dynamo reads such a size; a non-strict export must too."""
+    if function is torch.zeros:
+        args = tuple(size.item() if isinstance(size, Tensor) else size for size in args)
+    return _stock_override(handler, function, args, kwargs)
+
+
+def merge_common_nodes(graph: torch.fx.Graph, *args: Any, **kwargs: Any) -> torch.fx.Graph:
+    """Each read of `batch_sizes[0]` defines a symbol. Merging two reads would leave one of the symbols undefined."""
+    if any(getattr(node.target, "namespace", "") == "rnn_conformance" for node in graph.nodes) and graph.find_nodes(
+        op="call_function", target=aten._local_scalar_dense.default
+    ):
+        return graph
+    return _stock_merge(graph, *args, **kwargs)
+
+
+# TorchScript compiles the functions from here on, and skips only a branch that tests `is_scripting` alone.
+
+
+def batch_of(input: Tensor, batch_sizes: Tensor | None, batch_first: bool) -> int:
+    if batch_sizes is None:
+        return input.size(0 if batch_first else 1)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if torch.compiler.is_compiling():
+            return -1  # not known until the program runs, when the operator checks it
+    return int(batch_sizes[0])
+
+
+def get_expected_hidden_size(self: Any, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+    width = self.proj_size if self.proj_size > 0 else self.hidden_size
+    return self.num_layers * (2 if self.bidirectional else 1), batch_of(input, batch_sizes, self.batch_first), width
+
+
+def get_expected_cell_size(self: Any, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+    states, batch, _ = self.get_expected_hidden_size(input, batch_sizes)
+    return states, batch, self.hidden_size
+
+
+def pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if torch.compiler.is_compiling():
+            return packed_ops.pack(input.transpose(0, 1) if batch_first else input, lengths)
+    return torch._pack_padded_sequence(input, lengths, batch_first)
+
+
+def pad_packed_sequence(
+    data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: float, total_length: int
+) -> tuple[Tensor, Tensor]:
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if torch.compiler.is_compiling():
+            return traced_pad(data, batch_sizes, batch_first, padding_value, total_length)
+    return torch._pad_packed_sequence(data, batch_sizes, batch_first, padding_value, total_length)
+
+
+def check_hidden_size(
+    self: Any,
+    hx: Tensor,
+    expected_hidden_size: tuple[int, int, int],
+    msg: str = "Expected hidden size {}, got {}",
+) -> None:
+    states, batch, width = expected_hidden_size
+    if hx.dim() != 3 or hx.size(0) != states or hx.size(2) != width or (batch != -1 and hx.size(1) != batch):
+        raise RuntimeError(msg.format(expected_hidden_size, list(hx.size())))
+
+
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(aten, name).data: partial(traced_rnn, name) for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")},
+    aten._pad_packed_sequence.default: traced_pad,
+    aten._pack_padded_sequence_backward.default: traced_pack_backward,
+}
+
+
+def patch() -> AbstractContextManager[None]:
+    # The public functions stay as they are, so that names imported earlier get the fix too.
+    rules = trace_rules.get_torch_obj_rule_map()
+    return together(
+        entry(rules, rnn_utils.pack_padded_sequence, UserFunctionVariable),
+        entry(rules, rnn_utils.pad_packed_sequence, UserFunctionVariable),
+        attribute(torch._VF, "_pack_padded_sequence", pack_padded_sequence),
+        attribute(torch._VF, "_pad_packed_sequence", pad_packed_sequence),
+        attribute(nn.RNNBase, "check_hidden_size", check_hidden_size),
+        attribute(nn.RNNBase, "get_expected_hidden_size", get_expected_hidden_size),
+        attribute(nn.LSTM, "get_expected_cell_size", get_expected_cell_size),
+        attribute(_NonStrictTorchFunctionHandler, "_override", sizes_from_tensors),
+        attribute(partitioners, "fx_graph_cse", merge_common_nodes),
+        *(decomposition(operator, kernel) for operator, kernel in _DECOMPOSITIONS.items()),
+    )
+
+
+def round_trip() -> None:
+    def unpacked(x: Tensor, lengths: Tensor) -> Tensor:
+        return rnn_utils.pad_packed_sequence(rnn_utils.pack_padded_sequence(x, lengths))[0]
+
+    torch.compile(unpacked, backend="eager", fullgraph=True)(torch.zeros(2, 2, 2), torch.tensor([2, 1]))
+
+
+shim = Shim(
+    name="packed",
+    fault="packed sequences cannot be compiled with fullgraph or exported",
+    patch=patch,
+    claims=[
+        Claim(
+            ["rnn/packed/*", "rnn/models/tagger*", "rnn/properties/padding-*"],
+            ["compile", "inductor", "export", "export-strict", "export-core", "aoti"],
+        ),
+        Claim("meta/kernels/*-{packed-*,pad,pack-backward}", "eager"),
+    ],
+    has_fault=lambda: raises(round_trip),
+)
