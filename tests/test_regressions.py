@@ -30,5 +30,8 @@ def test_the_old_behaviour_fails_and_todays_passes(judge, name, control, case, w
 
 @pytest.mark.parametrize("mode", ["meta", "fake"])
 def test_flatten_weight_without_a_meta_kernel_fails(judge, mode):
-    """pytorch#145488 needs no re-creation: stock PyTorch still has no kernel that works without a GPU."""
-    assert judge(f"meta/kernels/{mode}-cudnn-flatten-weight-lstm", "eager").verdict == "error"
+    """pytorch#145488: without a GPU, stock PyTorch is the old behaviour, and our shim is the fix."""
+    case = f"meta/kernels/{mode}-cudnn-flatten-weight-lstm"
+    assert judge(case, "eager", shims=["meta"]).verdict == "pass"
+    result = judge(case, "eager")
+    assert result.verdict == "error", result.message

@@ -41,7 +41,14 @@ def test_vendor_targets(judge, name, verdict, stage, words):
 
 
 @pytest.mark.parametrize(
-    "case", ["rnn/models/attention-decoder", "rnn/gradients/all-tanh", "rnn/cells/loop-gru", "guards/stale/dtype-gru"]
+    "case",
+    [
+        "guards/breaks/set-storage",
+        "rnn/models/attention-decoder",
+        "rnn/gradients/all-tanh",
+        "rnn/cells/loop-gru",
+        "guards/stale/dtype-gru",
+    ],
 )
 def test_a_back_end_that_hands_the_graph_back_passes_nothing(judge, case):
     assert judge(case, adapter("forwards")).verdict == "fallback"

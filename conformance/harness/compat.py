@@ -99,7 +99,18 @@ def cpu_features() -> list[str]:
         with suppress(AttributeError, RuntimeError):
             if getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")():
                 features.append(name)
+    if "bf16" in features and not _runs_bfloat16_lstm():  # PyTorch asks the CPU, but oneDNN obeys ONEDNN_MAX_CPU_ISA
+        features[features.index("bf16")] = "bf16-capped"
     return features
+
+
+def _runs_bfloat16_lstm() -> bool:
+    try:
+        with torch.random.fork_rng([]):
+            torch.nn.LSTM(2, 2, dtype=torch.bfloat16)(torch.zeros(1, 1, 2, dtype=torch.bfloat16))
+    except RuntimeError:
+        return False
+    return True
 
 
 def cpu_profile() -> torch.profiler.profile:

@@ -45,7 +45,7 @@ def test_meta(case, target):
         check_shapes(case, "meta", backward=True)
 
 
-@cases(each_kind(**STACK), needs=Need.KERNELS)
+@cases(each_kind(**STACK), each_kind("grad-mode", needs=Need.GRADIENTS, **STACK), needs=Need.KERNELS)
 def test_fake_cuda(case, target):
     """A module on fake CUDA tensors flattens its weights and runs, with or without a GPU."""
     with faking():

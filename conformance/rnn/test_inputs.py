@@ -92,7 +92,11 @@ def test_cell_state_rank(case, target):
 
     x, *state = draw()
     model = wrap(case.prepare(make_cell(case.config)), case.config).eval()
-    check_rejections(target, model, draw, {"an unbatched state for a batch": (x, *(part[0] for part in state))})
+    bad = {
+        "an unbatched state for a batch": (x, *(part[0] for part in state)),
+        "a batched state for an unbatched input": (x[0], *state),
+    }
+    check_rejections(target, model, draw, bad)
 
 
 @cases(each_kind(kinds=CELL_KINDS, main=["lstm"], length=1, hidden_size=256, batch=2), needs=Need.PYTHON)

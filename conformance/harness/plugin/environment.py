@@ -22,6 +22,7 @@ def describe_environment(device: str) -> Environment:
         platform=f"{platform.system()}-{platform.machine()}".lower(),
         packages=packages,
         torch_commit=torch.version.git_version or "unknown",
+        torch_build="rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu",
         cpu_features=compat.cpu_features(),
         device=device,
     )

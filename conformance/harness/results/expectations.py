@@ -40,14 +40,19 @@ class Expectation(_Table):
     versions: dict[str, Specifier] = {}
     cpu: Words = Field(default=[], description="Features that the CPU must have, or with a leading ! must lack.")
     shim: str | None = Field(default=None, description="A shim that must be on.")
+    build: str | None = Field(default=None, description="The build of torch: cpu, cuda or rocm.")
 
-    def holds(self, versions: dict[str, Version], features: list[str], shims: Sequence[str]) -> bool:
-        if self.shim is not None and self.shim.lower() not in shims:
-            return False
-        return all(
-            name.lower() in versions and SpecifierSet(specifier).contains(versions[name.lower()], prereleases=True)
-            for name, specifier in self.versions.items()
-        ) and all((word.lower().removeprefix("!") in features) != word.startswith("!") for word in self.cpu)
+    def holds(self, versions: dict[str, Version], environment: Environment, shims: Sequence[str]) -> bool:
+        conditions = [
+            self.shim is None or self.shim.lower() in shims,
+            self.build is None or self.build.lower() == environment.torch_build,
+            *((word.lower().lstrip("!") in environment.cpu_features) != word.startswith("!") for word in self.cpu),
+            *(
+                name.lower() in versions and SpecifierSet(specifier).contains(versions[name.lower()], prereleases=True)
+                for name, specifier in self.versions.items()
+            ),
+        ]
+        return all(conditions)
 
 
 class ExpectationFile(_Table):
@@ -79,7 +84,7 @@ class Expectations(BaseModel):
                 versions[name] = known
         if environment.device != "cpu":
             notes.append(f"The expectations were recorded on a CPU, not on {environment.device}.")
-        entries = [e for file in files for e in file.expect if e.holds(versions, environment.cpu_features, shims)]
+        entries = [e for file in files for e in file.expect if e.holds(versions, environment, shims)]
         return cls(entries=entries, notes=notes)
 
     def lookup(self, case: str, target: str) -> Expected | None:

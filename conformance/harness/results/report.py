@@ -46,6 +46,7 @@ class Environment(BaseModel):
     platform: str
     packages: dict[str, str]
     torch_commit: str
+    torch_build: str = Field(default="cpu", description="cpu, cuda or rocm, whether or not there is a GPU.")
     cpu_features: list[str]
     device: str
     options: dict[str, str] = {}

@@ -41,13 +41,15 @@ def _outermost(event: Any) -> Iterator[tuple[str, str]]:
 
 
 def beside_the_rnn(eager_call: Callable[[], Any]) -> Counter[str]:
-    """How many operators of each family a model runs outside its RNNs. PyTorch may keep that many."""
+    """How many operators of each family a model runs outside its RNNs. PyTorch may keep that many.
+
+    A model without an RNN has nothing else to show who ran it, and so gets no allowance.
+    """
     families: Counter[str] = Counter()
     with suppress(Exception):  # a model that eager cannot run here earns no allowance
         for (family, _), count in arithmetic(eager_call).items():
             families[family] += count
-    del families["rnn"]
-    return families
+    return families if families.pop("rnn", 0) else Counter()
 
 
 def excess(work: Work, allowance: Counter[str]) -> list[str]:
