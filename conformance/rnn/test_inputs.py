@@ -92,10 +92,9 @@ def test_cell_state_rank(case, target):
 
     x, *state = draw()
     model = wrap(case.prepare(make_cell(case.config)), case.config).eval()
-    bad = {
-        "an unbatched state for a batch": (x, *(part[0] for part in state)),
-        "a batched state for an unbatched input": (x[0], *state),
-    }
+    bad = {"an unbatched state for a batch": (x, *(part[0] for part in state))}
+    if case.config.kind in ("gru", "lstm"):  # RNNCell broadcasts this one
+        bad["a batched state for an unbatched input"] = (x[0], *state)
     check_rejections(target, model, draw, bad)
 
 
