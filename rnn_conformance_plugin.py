@@ -28,6 +28,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--rnn-seed", metavar="N", help="draw other weights and inputs than the default ones")
     add("--rnn-isolation", metavar="MODE", help="fork, or fresh for a new interpreter per case")
     add("--rnn-expectations", metavar="PATH", help="a file or folder of expectations to use in place of ours")
+    add("--rnn-option", action="append", metavar="NAME=VALUE", help="an option for the back end; repeatable")
+    add("--rnn-shard", metavar="I/N", help="run only the I-th of N parts of equal cost")
+    add("--rnn-baseline", metavar="FILE", help="known failures to hold the run to")
+    add("--rnn-update-baseline", action="store_true", help="record this run's verdicts in the baseline")
     add("--rnn-out", metavar="DIR", help="the folder that gets report.json")
 
 

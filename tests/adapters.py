@@ -109,3 +109,15 @@ decomposes = export_target("decomposes", lambda program, inputs: program.run_dec
 with_options = compile_target("with-options", needs_option, options={"level": 3})
 not_callable = export_target("not-callable", lambda program, inputs: 3)
 impostor = OnGru("eager", lambda results: results)
+
+
+def load_with_rounding(path):
+    run = load_in_onnx_runtime(path)
+    return lambda *arrays: [result.astype("float16").astype("float32") for result in run(*arrays)]
+
+
+narrow = onnx_target(
+    "narrow", load_in_onnx_runtime, dtypes=["f32"], dynamic_shapes=False, evidence=lambda: "our own log"
+)
+plug_in = compile_target("plug-in", "eager", runs_on_torch=True)
+reduced = onnx_target("reduced", load_with_rounding, precision="float16")

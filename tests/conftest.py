@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from conformance.harness.cli.main import main
 from conformance.harness.plugin.isolation import Isolator
 from conformance.harness.plugin.jobs import Job
 from conformance.harness.targets.registry import resolve
@@ -43,7 +44,7 @@ def python(tmp_path):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=900,
+            timeout=400,
         )
         return Finished(done.returncode, done.stdout, tmp_path)
 
@@ -55,24 +56,37 @@ def command(python):
     return lambda *arguments, **environment: python("-m", "conformance", *arguments, **environment)
 
 
+@pytest.fixture
+def in_process(monkeypatch, capsys, tmp_path):
+    """The command's exit status and output, without the cost of a new interpreter."""
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["rnn-conformance", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        captured = capsys.readouterr()
+        return stop.value.code, captured.out + captured.err
+
+    return run
+
+
 @pytest.fixture(scope="session")
-def judge():
-    """Gives the result of one case on one target, through one warm supervisor."""
-    with Isolator(forks=sys.platform == "linux") as isolator:
+def isolator():
+    with Isolator(forks=sys.platform == "linux") as warm:
+        yield warm
 
-        def run(case, reference, **options):
-            target = resolve(reference)
-            return isolator.run(
-                Job(
-                    case=case,
-                    target=target.name,
-                    reference=reference,
-                    warm_up=target.warms_like or "compile",
-                    **options,
-                )
-            )
 
-        yield run
+@pytest.fixture
+def judge(isolator):
+    """Gives the result of one case on one target, with no control run."""
+
+    def run(case, reference, **options):
+        target = resolve(reference)
+        warm_up = target.warms_like or "compile"
+        return isolator.run(Job(case=case, target=target.name, reference=reference, warm_up=warm_up, **options))
+
+    return run
 
 
 def adapter(name, file="adapters"):

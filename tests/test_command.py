@@ -1,12 +1,10 @@
 """The command and the pytest plugin, as a user meets them."""
 
 import json
-import sys
 
 import jsonschema
 import pytest
 
-from conformance.harness.cli.main import main
 from conformance.harness.files import FIXTURES
 from conformance.harness.results.report import Report
 from conformance.harness.targets import base
@@ -14,21 +12,6 @@ from tests.conftest import ROOT, adapter
 
 GRU = "rnn/values/gru-uni-l1-f32"
 SCHEMA = json.loads((FIXTURES / "report.schema.json").read_text())
-
-
-@pytest.fixture
-def in_process(monkeypatch, capsys, tmp_path):
-    """The command's exit status and output, without the cost of a new interpreter."""
-
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["rnn-conformance", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        captured = capsys.readouterr()
-        return stop.value.code, captured.out + captured.err
-
-    return run
 
 
 def test_run_and_pytest_agree(command, python):
@@ -102,7 +85,7 @@ def test_a_missing_compiler_is_an_error_by_name_and_a_skip_by_default(in_process
     status, output = in_process("run", "--target", "inductor")
     assert status == 2 and "'no-such-compiler' was not found" in output
     assert "unavailable: it needs a C++ compiler" in in_process("list", "targets")[1]
-    monkeypatch.setattr(base, "find_spec", lambda name: None)
+    monkeypatch.setattr(base, "_installed", lambda name: False)
     assert "'onnx' extra" in in_process("run", "--target", "onnx")[1]
     status, output = in_process("run", "--case", "rnn/cells/step-gru", "-n", 0)
     results = {result.target: result for result in Report.read(tmp_path / "rnn-results" / "report.json").results}

@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing files so that nothing is lost."""
 
 import codecs
+import hashlib
 import json
 import os
 import tempfile
@@ -16,6 +17,7 @@ from conformance.harness.errors import UsageError
 PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel holds the data inside the package; a checkout holds it beside the package.
 FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
+SUITES = ("rnn", "guards", "meta")
 MAX_BYTES = 256 * 2**20
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -89,3 +91,9 @@ def write_atomically(path: Path, text: str) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def lock_path(path: Path) -> Path:
+    """Where processes that update `path` take turns. It is not beside the file, where git would see it."""
+    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    return Path(tempfile.gettempdir(), f"rnn-conformance-{digest}.lock")

@@ -56,3 +56,8 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def source_file(reference: str) -> Path:
+    source = reference.rpartition(":")[0]
+    return Path(source if source.endswith(".py") else str(_import_module(source).__file__))

@@ -8,6 +8,8 @@ import typer
 from conformance import __version__
 from conformance.harness.cli.fuzz import fuzz
 from conformance.harness.cli.listing import list_things
+from conformance.harness.cli.reports import badge, diff, merge, report
+from conformance.harness.cli.repro import repro
 from conformance.harness.cli.run import run
 from conformance.harness.cli.validate import validate
 from conformance.harness.errors import UsageError
@@ -15,8 +17,8 @@ from conformance.harness.errors import UsageError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run)
 app.command("list")(list_things)
-app.command()(fuzz)
-app.command()(validate)
+for command in (report, badge, diff, merge, repro, fuzz, validate):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -16,6 +16,9 @@ Shims = Annotated[
     list[str] | None,
     Option("--shim", metavar="S", help="A name, all, an entry point, file.py:attr or module:attr. Repeatable."),
 ]
+BackendOptions = Annotated[
+    list[str] | None, Option("--option", metavar="NAME=VALUE", help="An option for the back end. Repeatable.")
+]
 Cases = Annotated[
     list[str] | None, Option("--case", metavar="GLOB", help="Case ids, or a case file from fuzz. Repeatable.")
 ]

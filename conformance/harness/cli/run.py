@@ -23,6 +23,11 @@ def run(
     expectations: Annotated[
         Path | None, Option(metavar="PATH", help="A file or folder of expectations to use in place of ours.")
     ] = None,
+    option: options.BackendOptions = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only the I-th of N parts of equal cost.")] = None,
+    tx: Annotated[list[str] | None, Option(metavar="SPEC", help="A remote xdist worker. Repeatable.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="FILE", help="Known failures to hold the run to.")] = None,
+    update_baseline: Annotated[bool, Option("--update-baseline", help="Record the verdicts in that file.")] = False,
     out: options.OutFolder = None,
     pdb: Annotated[bool, Option("--pdb", help="Run in this process, and debug each failure.")] = False,
 ) -> None:
@@ -39,6 +44,10 @@ def run(
         "seed": seed,
         "isolation": isolation,
         "expectations": expectations,
+        "option": option,
+        "shard": shard,
+        "baseline": baseline,
+        "update-baseline": update_baseline or None,
         "out": out,
     }
-    raise Exit(launch(flags, workers, pdb=pdb))
+    raise Exit(launch(flags, workers, remote=tx or [], pdb=pdb))

@@ -30,7 +30,14 @@ def _control(config: pytest.Config) -> Plan:
     from conformance.harness.plugin.run import Run
 
     run = Run(settings)
-    plan = Plan(jobs=run.jobs, forks=settings.forks, expectations=run.expectations, report=run.report)
+    plan = Plan(
+        jobs=run.jobs,
+        forks=settings.forks,
+        expectations=run.expectations,
+        baseline=run.baseline,
+        recording=settings.update_baseline,
+        report=run.report,
+    )
     config.pluginmanager.register(Controller(run, plan, config.stash.get(CONSOLE, None)), CONTROLLER)
     if getattr(config.option, "maxschedchunk", 0) is None:
         config.option.maxschedchunk = 1  # or xdist would hand all the slowest cases to its first worker

@@ -3,6 +3,7 @@
 import time
 import warnings
 from contextlib import ExitStack
+from pathlib import Path
 
 import torch
 
@@ -13,6 +14,8 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Need
 from conformance.harness.spec.catalog import find
+from conformance.harness.spec.compare import declared_precision
+from conformance.harness.targets.recording import RecordingSubject
 from conformance.harness.targets.registry import resolve
 from conformance.harness.targets.subject import Subject
 
@@ -23,7 +26,11 @@ def run_requirement(job: Job) -> None:
     found = find(job.case)
     assert found is not None and found.requirement is not None, f"there is no case {job.case}"
     case = found.but(seed=job.seed, device=job.device)
-    subject = Subject(resolve(job.reference))
+    target = resolve(job.reference)
+    if job.options:
+        target.options = {**target.options, **job.options}
+    subject = RecordingSubject(target, Path(job.record)) if job.record else Subject(target)
+    declared_precision.set(target.precision)
     torch.manual_seed(case.entropy + 1)
     stages.enter(Stage.CAPTURE)
     with warnings.catch_warnings(), ExitStack() as stack, torch.set_grad_enabled(Need.GRADIENTS in case.needs):

@@ -13,6 +13,7 @@ import psutil
 
 from conformance.harness.files import PACKAGE
 from conformance.harness.plugin import supervisor
+from conformance.harness.plugin.blame import with_blame
 from conformance.harness.plugin.jobs import HarnessError, Job, Reply
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
@@ -35,8 +36,8 @@ CASE_ENVIRONMENT = {
 class Isolator:
     """The client of one supervisor, which it starts when first needed and again if it dies."""
 
-    def __init__(self, forks: bool) -> None:
-        self._forks = forks
+    def __init__(self, forks: bool, folder: Path | None = None) -> None:
+        self._forks, self._folder = forks, folder if folder and folder.is_dir() else None
         self._process: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -48,6 +49,11 @@ class Isolator:
     def run(self, job: Job) -> Result:
         if job.unavailable:
             return job.result(Verdict.SKIPPED, Stage.CAPTURE, job.unavailable)
+        if job.unsupported:
+            return job.result(Verdict.ERROR, Stage.LOWER, job.unsupported)
+        return with_blame(job, self._isolated)
+
+    def _isolated(self, job: Job) -> Result:
         process = self._process or self._start()
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
@@ -78,6 +84,7 @@ class Isolator:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=environment,
+                cwd=self._folder,
                 encoding="utf-8",
                 start_new_session=True,
             )

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from conformance.harness.files import PACKAGE
 from conformance.harness.plugin.isolation import CASE_ENVIRONMENT, Isolator
 from conformance.harness.plugin.jobs import HarnessError, Job
+from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.expectations import Expectations
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.text import explain
@@ -23,8 +24,18 @@ class Plan(BaseModel):
 
     jobs: list[Job]
     forks: bool
+    folder: Path = Field(default_factory=Path.cwd)  # a remote worker starts elsewhere, but references are relative
     expectations: Expectations
+    baseline: Baseline | None
+    recording: bool  # whether the run's verdicts will become the baseline
     report: Report
+
+    def judge(self, job: Job, result: Result) -> Result:
+        if self.recording:
+            return result
+        if self.baseline is not None:
+            return self.baseline.judge(result)
+        return self.expectations.judge(result, must_pass=job.claimed)
 
 
 def item_name(job: Job) -> str:
@@ -40,14 +51,14 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         __tracebackhide__ = True
         plan, cause = self.runner.plan, None
-        if self.config.getoption("usepdb", False) and not self.job.unavailable:
+        if self.config.getoption("usepdb", False) and not (self.job.unavailable or self.job.unsupported):
             from conformance.harness.plugin.execute import execute
 
             os.environ.update(CASE_ENVIRONMENT)
             result, cause = execute(self.job)
         else:
             result = self.runner.isolator.run(self.job)
-        self.result = result = plan.expectations.judge(result, must_pass=self.job.claimed)
+        self.result = result = plan.judge(self.job, result)
         if cause is not None and result.verdict != Verdict.SKIPPED:
             raise cause.__cause__ or cause  # the debugger opens where it went wrong, for a known failure too
         if result.differs:
@@ -83,7 +94,7 @@ class Runner:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.isolator = Isolator(plan.forks)
+        self.isolator = Isolator(plan.forks, plan.folder)
         self.by_topic: dict[str, list[Job]] = defaultdict(list)
         for job in plan.jobs:
             self.by_topic[job.case.rpartition("/")[0]].append(job)

@@ -1,5 +1,7 @@
 """One case on one target, as it travels between processes."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
 from conformance.harness.results.report import Result
@@ -14,6 +16,10 @@ class Job(BaseModel):
     scored: bool = True
     cost: float = 0
     unavailable: str | None = None
+    unsupported: str | None = None
+    record: str | None = None  # a folder in which to save the model and its calls
+    controls: list[str] = []
+    options: dict[str, Any] = {}
     shims: list[str] = []
     claimed: bool = False  # whether one of those shims promises a pass
     device: str = "cpu"

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from typing import Any
 from unittest import mock
@@ -12,7 +13,7 @@ import pytest
 from rich.console import Console
 
 from conformance.harness.errors import UsageError
-from conformance.harness.files import PACKAGE
+from conformance.harness.files import PACKAGE, SUITES
 from conformance.harness.plugin.activate import CONSOLE, CONTROLLER
 from conformance.harness.results.terminal import plain_console
 
@@ -43,15 +44,19 @@ def worker_count(workers: str) -> int:
     return int(workers)
 
 
-def launch(flags: dict[str, Any], workers: str, *, pdb: bool = False) -> int:
+def launch(flags: dict[str, Any], workers: str, *, remote: Sequence[str] = (), pdb: bool = False) -> int:
     """Run the suite with each flag as `--rnn-<flag>`, and return the exit status of the `run` command."""
-    arguments = [str(PACKAGE), "-c", os.devnull, f"--rootdir={PACKAGE}", "--noconftest", "-s", "--assert=plain"]
-    arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
-    arguments += ["--pdb"] if pdb else ["-n", str(worker_count(workers))]
+    arguments = [f"--config-file={os.devnull}", f"--rootdir={PACKAGE}", "--noconftest", "-s", "--assert=plain"]
+    arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist", "-p", "no:cacheprovider"]
+    if remote and not pdb:
+        # By module, since xdist refuses to send a path that it has not copied.
+        arguments += ["--pyargs", *(f"conformance.{suite}" for suite in SUITES)]
+        arguments += ["--dist=load", *(f"--tx={spec}" for spec in remote)]
+    else:
+        arguments += [str(PACKAGE), "--pdb" if pdb else f"--numprocesses={worker_count(workers)}"]
     for name, value in flags.items():
-        arguments += [
-            f"--rnn-{name}={item}" for item in (value if isinstance(value, list) else [value]) if item is not None
-        ]
+        values = value if isinstance(value, list) else [] if value is None else [value]
+        arguments += [f"--rnn-{name}" if item is True else f"--rnn-{name}={item}" for item in values]
     host, hidden = _Host(None if pdb else plain_console(file=sys.stdout)), io.StringIO()
     with ExitStack() as stack:
         stack.enter_context(

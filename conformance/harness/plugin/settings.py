@@ -1,7 +1,10 @@
 """What the user asked of a run."""
 
+import json
 import os
 import sys
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,6 +27,10 @@ class Settings(BaseModel):
     seed: int = 0
     isolation: Literal["fork", "fresh"] | None = None
     expectations: Path = SHIPPED
+    option: list[str] = []
+    shard: str | None = None
+    baseline: Path | None = None
+    update_baseline: bool = False
     out: Path = Path("rnn-results")
 
     @field_validator("device", "isolation", mode="before")
@@ -38,6 +45,21 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise UsageError(f"Bad {first['loc'][0]} '{first['input']}': {first['msg']}.") from error
+
+    @property
+    def option_texts(self) -> dict[str, str]:
+        if bad := [text for text in self.option if "=" not in text[1:]]:
+            raise UsageError(f"Bad option '{bad[0]}'. Write it as NAME=VALUE.")
+        return dict(text.split("=", 1) for text in self.option)
+
+    @cached_property
+    def backend_options(self) -> dict[str, Any]:
+        """A value is read as JSON if it can be, and is text otherwise."""
+        options: dict[str, Any] = self.option_texts
+        for name, text in options.items():
+            with suppress(ValueError):
+                options[name] = json.loads(text)
+        return options
 
     @property
     def forks(self) -> bool:

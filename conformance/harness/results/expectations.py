@@ -97,7 +97,7 @@ class Expectations(BaseModel):
         """The result with what was expected of it, and whether it differs. A skipped case tells nothing."""
         expected = None if must_pass else self.lookup(result.case, result.target)
         if expected is None:
-            differs = result.verdict != Verdict.PASS
+            differs = result.verdict not in (Verdict.PASS, Verdict.BLOCKED)
         else:
             differs = (result.verdict, result.stage) != (expected.verdict, expected.stage)
         differs = differs and result.verdict != Verdict.SKIPPED

@@ -15,9 +15,10 @@ class Expected(BaseModel):
     """What a run was held to for one case, where that was something other than a pass."""
 
     verdict: Verdict
-    stage: Stage
+    stage: Stage | None
     reason: str
     link: str | None = None
+    from_baseline: bool = False
 
 
 class Result(BaseModel):
@@ -56,6 +57,17 @@ class TargetInfo(BaseModel):
     name: str
     reference: str = Field(description="What to pass to --target.")
     builtin: bool
+    declared: list[str] = Field(default=[], description="What eases its verdicts, such as a reduced precision.")
+
+
+class Shard(BaseModel):
+    index: int
+    count: int
+    plan: str = Field(description="A digest of the cases of all shards together.")
+    total: int = Field(description="The number of those cases.")
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
 
 
 class Report(BaseModel):
@@ -66,6 +78,7 @@ class Report(BaseModel):
     version: str = Field(description="The version of the suite.")
     level: Level
     filtered: bool = Field(default=False, description="Whether only a part of the level was selected.")
+    shard: Shard | None = None
     seed: int = 0
     environment: Environment
     targets: list[TargetInfo] = []
@@ -81,11 +94,18 @@ class Report(BaseModel):
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=1) + "\n")
 
+    def by_target(self) -> dict[str, list[Result]]:
+        groups: dict[str, list[Result]] = {info.name: [] for info in self.targets}
+        for result in self.results:
+            groups.setdefault(result.target, []).append(result)
+        return {name: results for name, results in groups.items() if results}
+
     def rerun_command(self, result: Result) -> str:
         """The shell command that gives this one verdict again."""
         reference = next((info.reference for info in self.targets if info.name == result.target), result.target)
         words = ["rnn-conformance", "run", "--target", reference, "--case", result.case]
         words += [word for reference in self.shim_references for word in ("--shim", reference)]
+        words += [f"--option={name}={value}" for name, value in self.environment.options.items()]
         if result.seed:
             words += ["--seed", str(result.seed)]
         if self.environment.device != "cpu":

@@ -27,6 +27,9 @@ def header(report: Report) -> list[str]:
         f"Python {environment.python}, {versions(report)}",
         f"CPU features: {', '.join(environment.cpu_features) or 'none detected'}",
     ]
+    lines += [f"{info.name} declares: {', '.join(info.declared)}" for info in report.targets if info.declared]
+    if report.shard:
+        lines.append(f"Shard {report.shard}")
     if report.shims:
         lines.append(f"Shims: {', '.join(report.shims)}")
     return [printable(line) for line in lines + [f"Note: {note}" for note in report.notes]]
@@ -76,19 +79,18 @@ def print_summary(console: Console, report: Report, *, differences: bool = True)
 
 def _cell(tally: Score) -> Text:
     if not tally.counted:
-        return Text("blocked" if tally.blocked else "skipped" if tally.skipped else "-", style="dim")
+        return Text(tally.fraction, style="dim")
     style = "green" if tally.passed == tally.counted else "yellow" if tally.passed else "red"
-    return Text(f"{tally.passed}/{tally.counted}", style=style)
+    return Text(tally.fraction, style=style)
 
 
 def _print_scores(console: Console, report: Report) -> None:
     cells: dict[tuple[str, str], list[Verdict]] = defaultdict(list)
-    by_target: dict[str, list[Result]] = defaultdict(list)
+    by_target = report.by_target()
     for result in report.results:
         cells[result.topic + ("" if result.scored else "*"), result.target].append(result.verdict)
-        by_target[result.target].append(result)
     topics = list(dict.fromkeys(topic for topic, _ in cells))
-    names = [info.name for info in report.targets if info.name in by_target]
+    names = list(by_target)
     for group in _fit(names, console.width - max(map(len, topics), default=0) - 2):
         table = Table("topic", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
         for name in group:

@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from conformance.harness.results.report import Report, Result
+from conformance.harness.results.verdicts import Score
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -22,7 +23,8 @@ def explain(report: Report, result: Result) -> str:
     lines = result.message.splitlines()
     if result.expected:
         expected = result.expected
-        label = f"expected {expected.verdict} ({expected.stage})" if result.differs else "known"
+        stage = f" ({expected.stage})" if expected.stage else ""
+        label = f"expected {expected.verdict}{stage}" if result.differs else "known"
         lines.append(f"{label}: {expected.reason} {expected.link or ''}".rstrip())
     lines.append(f"rerun: {report.rerun_command(result)}")
     return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
@@ -30,10 +32,25 @@ def explain(report: Report, result: Result) -> str:
 
 def cause(result: Result) -> str:
     """One line that failures with the same root share: the recorded reason, or the message without its numbers."""
-    if result.expected and not result.differs:
+    if result.expected and not result.differs and not result.expected.from_baseline:
         return printable(result.expected.reason)
     return printable(re.sub(r"(?<![\w.])-?\d[\d.e+]*", "N", result.message.partition("\n")[0]))[:200]
 
 
 def versions(report: Report) -> str:
     return printable(", ".join(f"{name} {version}" for name, version in report.environment.packages.items()))
+
+
+def single_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def qualifiers(report: Report, target: str, total: Score) -> list[str]:
+    """Whatever a reader must know to weigh a target's score."""
+    notes = [note for info in report.targets if info.name == target for note in info.declared]
+    if report.shims:
+        notes.append(f"shims: {' '.join(report.shims)}")
+    notes += [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]
+    if report.environment.device != "cpu":
+        notes.append(f"on {report.environment.device}")
+    return notes + ([f"seed {report.seed}"] if report.seed else [])

@@ -28,6 +28,11 @@ class Verdict(_Word):
     def counts_against(self) -> bool:
         return self not in (Verdict.PASS, Verdict.BLOCKED, Verdict.SKIPPED)
 
+    @property
+    def severity(self) -> int:
+        """Higher is worse. A silent wrong answer is the worst."""
+        return ("pass", "skipped", "blocked", "fallback", "error", "timeout", "crash", "wrong").index(self)
+
 
 class Stage(_Word):
     CAPTURE = "capture"
@@ -65,3 +70,9 @@ class Score:
         if not self.counted:
             return "n/a"
         return f"{1000 * self.passed // self.counted / 10:g}%"
+
+    @property
+    def fraction(self) -> str:
+        if self.counted:
+            return f"{self.passed}/{self.counted}"
+        return "blocked" if self.blocked else "skipped" if self.skipped else "-"

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 
 from conformance.harness.errors import UsageError
-from conformance.harness.files import PACKAGE
+from conformance.harness.files import PACKAGE, SUITES
 from conformance.harness.spec.case import Case
 from conformance.harness.spec.config import Config
 
-SUITES = ("rnn", "guards", "meta")
 # Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
 DRAWN = "rnn/properties/drawn-"
 

@@ -1,5 +1,6 @@
 """The comparison: structure, then shape and dtype, then values under the one tolerance rule of docs/scoring.md."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ LIMITS = {torch.float64: (32, 64), torch.float32: (32, 64), torch.float16: (4, 1
 FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
 ELEMENT_FACTOR = 4
+# The reduced precision that the running case's target has declared.
+declared_precision: ContextVar[torch.dtype | None] = ContextVar("declared_precision", default=None)
 
 
 @shims.suspended()
@@ -35,6 +38,13 @@ def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool =
         if lines and check is _value_fault and 0 < len(sound) <= 3:
             lines += [f"{name} is within its limit" for name in sound]
         require(not lines, opening + "\n".join(lines))
+
+
+def tolerance(truth: Truth) -> tuple[float, int]:
+    """The eps of the coarsest dtype that is allowed, and the limit in units of it."""
+    candidates = [dtype for dtype in (truth.dtype, truth.precision, declared_precision.get()) if dtype]
+    precision = max(candidates, key=lambda dtype: torch.finfo(dtype).eps)
+    return torch.finfo(precision).eps, LIMITS[precision][truth.gradients]
 
 
 def _form_fault(got: Tensor, expected: Tensor, truth: Truth) -> str | None:
@@ -57,8 +67,7 @@ def _value_fault(got: Tensor, expected: Tensor, truth: Truth) -> str | None:
         return f"differs in NaN or infinity at {int(strange.sum())} places; first {_at(strange, got, expected)}"
     if not finite.any():
         return None
-    precision = truth.precision or truth.dtype
-    eps, limit = torch.finfo(precision).eps, LIMITS[precision][truth.gradients]
+    eps, limit = tolerance(truth)
     error = torch.where(finite, got - expected, 0.0).abs() / eps
     scale = max(_rms(expected[finite]), FLOOR)
     overall = _rms(error[finite]) / scale

@@ -1,20 +1,26 @@
 """The target protocol."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.spec.case import Need, Tier
+from conformance.harness.errors import suggestion
+from conformance.harness.spec.case import Case, Need, Tier
+from conformance.harness.spec.config import DTYPES
 from conformance.harness.targets.graphs import Graph
 
 Inputs = tuple[Tensor, ...]
 Run = Callable[..., Any]
 # For each input, the axes whose size will vary. Axes with the same name have the same size.
 Dims = Sequence[Mapping[int, str]]
+
+_DECLARABLE = ("dtypes", "training", "dynamic_shapes", "precision", "runs_on_torch", "evidence", "requires", "extra")
 
 
 @dataclass
@@ -44,9 +50,47 @@ class Target:
     #: The built-in target whose warm-up, done once before cases are forked, speeds this one up.
     warms_like: str | None = None
 
+    #: What it supports. Other cases get `error` without being run, which saves time and counts against the score.
+    dtypes: Collection[torch.dtype] | None = None
+    training: bool = True
+    dynamic_shapes: bool = True
+    #: A coarser dtype that it computes in by design. Results are then held to that dtype's tolerance.
+    precision: torch.dtype | None = None
+    #: Called after a case has passed, in its process. A text that it returns says why the verdict is `fallback`.
+    evidence: Callable[[], str | None] | None = None
+    #: The distributions that it needs, whose versions go in the report, and our extra that installs them.
+    requires: Sequence[str] = ()
+    extra: str | None = None
+    #: Back-end options, with those of the command line added.
+    options: Mapping[str, Any] = {}
+    #: Routes without the vendor, in `controls.py`. If all fail a case too, its verdict is `blocked`.
+    controls: Sequence[str] = ()
+    #: A folder that gets a copy of each exported file.
+    artifacts: Path | None = None
+
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
             self.name = name
+
+    def declare(self, **declarations: Any) -> Self:
+        """Set any of the attributes that `_DECLARABLE` names. Dtypes may be given as f32, float32 or torch.float32."""
+        for name, value in declarations.items():
+            if name not in _DECLARABLE:
+                raise TypeError(f"'{name}' cannot be declared.{suggestion(name, _DECLARABLE)}")
+            if value is not None and name in ("dtypes", "precision"):
+                value = _dtype(value) if name == "precision" else [_dtype(item) for item in value]
+            setattr(self, name, value)
+        return self
+
+    def unsupported(self, case: Case) -> str | None:
+        """Which declaration rules this case out."""
+        if self.dtypes is not None and case.config.dtype not in self.dtypes:
+            return f"declared unsupported: {case.config.dtype}"
+        if not self.training and case.needs & (Need.GRADIENTS | Need.TRAINING):
+            return "declared unsupported: training"
+        if not self.dynamic_shapes and Need.DYNAMIC in case.needs:
+            return "declared unsupported: dynamic shapes"
+        return None
 
     def build(self, model: nn.Module, inputs: Inputs) -> Run:
         """Something that, called with other tensors like `inputs`, returns what `model` would."""
@@ -58,7 +102,7 @@ class Target:
 
     def unavailable(self) -> str | None:
         """Why this target cannot run here, if it cannot."""
-        return None
+        return missing_packages(self.extra, *self.requires)
 
     def warm_up(self) -> None:
         """Do the work that every case would repeat. It involves no RNN, which could change a later verdict."""
@@ -87,9 +131,22 @@ class Eager(Target):
         return model
 
 
-def missing_modules(extra: str, *modules: str) -> str | None:
-    missing = [module for module in modules if find_spec(module) is None]
-    return f"it needs {', '.join(missing)}. Install this package with its '{extra}' extra" if missing else None
+def _dtype(value: Any) -> torch.dtype:
+    for label, dtype in DTYPES.items():
+        if value == dtype or str(value).lower() in (label, str(dtype).removeprefix("torch.")):
+            return dtype
+    raise ValueError(f"a dtype must be one of {', '.join(DTYPES)}, not {value!r}")
+
+
+def missing_packages(extra: str | None, *names: str) -> str | None:
+    missing = [name for name in names if not _installed(name)]
+    advice = f". Install this package with its '{extra}' extra" if extra else ""
+    return f"it needs {', '.join(missing)}{advice}" if missing else None
+
+
+def _installed(name: str) -> bool:
+    """By its distribution or by its module, since onnxruntime-gpu, say, stands in for onnxruntime."""
+    return any(distributions(name=name)) or (name.isidentifier() and find_spec(name) is not None)
 
 
 def checked_run(run: Any, source: str) -> Run:

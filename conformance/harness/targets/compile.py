@@ -54,7 +54,7 @@ class CompileTarget(Target):
         self.backend, self.options = backend, dict(options or {})
 
     def recorder(self) -> Recorder:
-        return Recorder(compat.resolve_backend(self.backend, self.options))
+        return Recorder(compat.resolve_backend(self.backend, dict(self.options)))
 
     def compile(
         self, model: Run, recorder: Recorder, *, allow_rnn: bool = True, fullgraph: bool = True, evidence: bool = True
@@ -93,8 +93,12 @@ class Inductor(CompileTarget):
         return compat.missing_cpp_compiler()
 
 
-def compile_target(name: str, backend: Backend, options: Mapping[str, Any] | None = None) -> Target:
+def compile_target(
+    name: str, backend: Backend, options: Mapping[str, Any] | None = None, **declarations: Any
+) -> Target:
     """A target for a `torch.compile` back end, given by its registered name or as a function."""
     if not isinstance(backend, str) and not callable(backend):
         raise TypeError(f"backend must be a name or a function, not {type(backend).__name__}")
-    return CompileTarget(name, backend, options)
+    target = CompileTarget(name, backend, options).declare(**declarations)
+    target.controls = ["dynamo"]
+    return target

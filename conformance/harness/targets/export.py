@@ -18,7 +18,7 @@ from conformance.harness.targets.arrays import flat_results
 from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target, checked_run
 from conformance.harness.targets.graphs import from_program
 
-Lower = Callable[[Any, Inputs], Run]
+Lower = Callable[..., Run]
 
 
 def dynamic_shapes(dims: Dims) -> tuple[dict[int, Any], ...] | None:
@@ -54,6 +54,8 @@ class ExportRoute(Target):
         stages.enter(Stage.EXPORT)
         with compat.allow_rnn():
             exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes(dims), strict=self.strict)
+        if self.artifacts:
+            torch.export.save(exported, self.artifacts / "program.pt2")
         captured = from_program(exported).rnn_nodes
         stages.enter(Stage.LOWER)
         program = self.lower(exported, inputs)
@@ -104,12 +106,14 @@ class VendorExport(ExportRoute):
         self._lower = lower
 
     def lower(self, program: Any, inputs: Inputs) -> Program:
-        run = checked_run(self._lower(program, inputs), "lower(program, example_inputs)")
+        run = checked_run(self._lower(program, inputs, **self.options), "lower(program, example_inputs)")
         return Program(lambda *tensors: flat_results(run(*tensors)))
 
 
-def export_target(name: str, lower: Lower) -> Target:
+def export_target(name: str, lower: Lower, **declarations: Any) -> Target:
     """A target for a compiler of exported programs: `lower(program, example_inputs)` returns `run`."""
     if not callable(lower):
         raise TypeError(f"lower must be a function, not {type(lower).__name__}")
-    return VendorExport(name, lower)
+    target = VendorExport(name, lower).declare(**declarations)
+    target.controls = ["export"]
+    return target

@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -24,12 +25,12 @@ from conformance.harness.targets.base import (
     Run,
     Target,
     checked_run,
-    missing_modules,
+    missing_packages,
 )
 from conformance.harness.targets.export import dynamic_shapes
 from conformance.harness.targets.graphs import from_onnx
 
-Load = Callable[[str], Run]
+Load = Callable[..., Run]
 EXPORTERS = ("dynamo", "legacy")
 
 
@@ -46,7 +47,7 @@ class OnnxTarget(Target):
     def unavailable(self) -> str | None:
         if self.exporter == "legacy" and "dynamo" not in inspect.signature(torch.onnx.export).parameters:
             return "this torch has no legacy ONNX exporter"
-        return missing_modules("onnx", "onnx", "onnxscript", "onnxruntime")
+        return super().unavailable() or missing_packages("onnx", "onnx", "onnxscript", "onnxruntime")
 
     def export(self, model: nn.Module, inputs: Inputs, dims: Dims, path: Path) -> list[str]:
         """Write the file, and return the names given to its inputs."""
@@ -69,13 +70,15 @@ class OnnxTarget(Target):
         folder = tempfile.TemporaryDirectory()
         path = Path(folder.name, "model.onnx")
         names = self.export(model, inputs, dims, path)
+        if self.artifacts:
+            shutil.copy(path, self.artifacts)
         stages.enter(Stage.VALIDATE)
         proto = onnx.load(path)
         onnx.checker.check_model(proto, full_check=True)
         graph = from_onnx(proto)
         order = [names.index(value.name) for value in proto.graph.input if value.name in names]
         stages.enter(Stage.LOWER)
-        loaded = checked_run(self.load(str(path)), "load(path)")
+        loaded = checked_run(self.load(str(path), **self.options), "load(path)")
 
         def run(*tensors: Tensor, keep_file: object = folder) -> Any:
             return flat_results(loaded(*(to_array(tensors[index]) for index in order)))
@@ -128,8 +131,10 @@ def _from_ort_value(value: Any) -> np.ndarray:
     return np.frombuffer(raw, ml_dtypes.bfloat16).reshape(value.shape())
 
 
-def onnx_target(name: str, load: Load, exporter: str = "dynamo") -> Target:
+def onnx_target(name: str, load: Load, exporter: str = "dynamo", **declarations: Any) -> Target:
     """A target for an ONNX runtime: `load(path)` returns `run`, which takes NumPy arrays in graph order."""
     if not callable(load):
         raise TypeError(f"load must be a function, not {type(load).__name__}")
-    return OnnxTarget(name, load, exporter)
+    target = OnnxTarget(name, load, exporter).declare(**declarations)
+    target.controls = [f"{exporter}_in_runtime", f"{exporter}_in_reference"]
+    return target

@@ -1,6 +1,6 @@
 """A target as a requirement sees it: every exception becomes a verdict, and every call is kept as evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,7 @@ class Built:
         self._model, self._program = model, program
         self._calls: dict[str, Inputs] = {}
         self._differentiated = False
+        self.before_call: Callable[[Inputs], None] = lambda inputs: None
 
     @property
     def module(self) -> nn.Module:
@@ -38,6 +39,7 @@ class Built:
 
     def __call__(self, *inputs: Tensor) -> Any:
         kept = copies(inputs)
+        self.before_call(kept)
         with attempt(Stage.RUN):
             results = self._program(*inputs)
         self._calls[repr([(tensor.shape, tensor.dtype) for tensor in kept])] = kept
@@ -145,5 +147,6 @@ class Subject:
         with attempt(Stage.RUN):
             builds, self.builds = self.builds, []
             reason = next(filter(None, (built.missing_evidence(not self.target.runs_on_torch) for built in builds)), "")
+            reason = reason or (self.target.evidence and self.target.evidence()) or ""
         if reason:
-            raise Outcome(Verdict.FALLBACK, Stage.RUN, reason)
+            raise Outcome(Verdict.FALLBACK, Stage.RUN, str(reason))

@@ -1,0 +1,78 @@
+"""The commands that read reports. None of them imports torch."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from conformance.harness.errors import UsageError
+
+Reports = Annotated[list[Path], Argument(metavar="REPORT.json...")]
+OneReport = Annotated[Path, Argument(metavar="REPORT.json")]
+
+
+class Format(StrEnum):
+    HTML = "html"
+    MARKDOWN = "markdown"
+    JUNIT = "junit"
+
+
+def _refuse_to_overwrite(out: Path, sources: list[Path]) -> None:
+    if out.resolve() in [source.resolve() for source in sources]:
+        raise UsageError(f"--out {out} is one of the reports, which would be lost. Choose another file.")
+
+
+def report(
+    reports: Reports,
+    form: Annotated[Format, Option("--format", case_sensitive=False)] = Format.HTML,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write (default: standard output).")] = None,
+) -> None:
+    """Show one report, or several side by side, as an HTML page, Markdown or JUnit XML."""
+    from conformance.harness.files import write_atomically
+    from conformance.harness.results.pages import FORMATS
+    from conformance.harness.results.report import Report
+
+    text = FORMATS[form]([Report.read(path) for path in reports])
+    if out is None:
+        print(text, end="")
+        return
+    _refuse_to_overwrite(out, reports)
+    write_atomically(out, text)
+
+
+def badge(
+    source: OneReport, out: Annotated[Path, Option(metavar="DIR", help="Gets the files.")] = Path("badges")
+) -> None:
+    """Write <target>.svg and a shields.io endpoint <target>.json for each target of a whole run."""
+    from conformance.harness.results.badge import write_badges
+    from conformance.harness.results.report import Report
+
+    print("\n".join(map(str, write_badges(Report.read(source), source, out))))
+
+
+def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
+    """Show what changed from one report to another. Exits 1 if any verdict did."""
+    from conformance.harness.results.changes import changed_settings, changes
+    from conformance.harness.results.report import Report
+
+    first, second = Report.read(old), Report.read(new)
+    groups = changes(first, second)
+    for line in changed_settings(first, second):
+        print(line)
+    for kind, lines in groups.items():
+        print(f"{kind} ({len(lines)})", *lines, sep="\n  ")
+    if not groups:
+        print(f"All {len(first.results)} verdicts are the same.")
+    raise Exit(int(bool(groups)))
+
+
+def merge(reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="The merged report.")]) -> None:
+    """Join the reports of all shards of one run."""
+    from conformance.harness.results import shards
+    from conformance.harness.results.report import Report
+
+    _refuse_to_overwrite(out, reports)
+    merged = shards.merge([(path, Report.read(path)) for path in reports])
+    merged.write(out)
+    print(f"{len(merged.results)} verdicts from {len(reports)} shards are in {out}")

@@ -1,0 +1,104 @@
+"""One report, or several side by side, as HTML, Markdown or JUnit XML."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from conformance.harness.results.report import Report, Result, score
+from conformance.harness.results.templates import render
+from conformance.harness.results.text import cause, explain, headline, qualifiers, single_line, versions
+from conformance.harness.results.verdicts import Score, Verdict
+
+# A job summary on GitHub may hold 1 MiB.
+_MARKDOWN_CAUSES, _MARKDOWN_DIFFERENCES = 20, 50
+
+
+@dataclass
+class Column:
+    """One target of one report."""
+
+    title: str
+    report: Report
+    results: list[Result]
+    score: Score
+    notes: list[str]
+    versions: str
+
+
+def columns_of(reports: Sequence[Report]) -> list[Column]:
+    groups = [(n, report, *item) for n, report in enumerate(reports, 1) for item in report.by_target().items()]
+    uses, columns = Counter(name for _, _, name, _ in groups), []
+    for number, report, name, results in groups:
+        total = score(results)
+        partial = {
+            "incomplete": not report.complete,
+            "filtered": report.filtered,
+            f"shard {report.shard}": report.shard,
+        }
+        notes = [*qualifiers(report, name, total), *(note for note, holds in partial.items() if holds)]
+        title = single_line(name if uses[name] == 1 else f"{name} ({number})")
+        columns.append(Column(title, report, results, total, notes, versions(report)))
+    return columns
+
+
+def html(reports: Sequence[Report]) -> str:
+    columns = columns_of(reports)
+    cells: dict[str, list[object]] = defaultdict(lambda: [None] * len(columns))
+    for index, column in enumerate(columns):
+        for result in column.results:
+            heading, _, detail = explain(column.report, result).partition("\n")
+            cells[result.case][index] = [result.verdict, result.differs, heading, detail]
+    return render("page.html", columns=columns, rows=list(cells.items()), verdicts=list(Verdict))
+
+
+def junit(reports: Sequence[Report]) -> str:
+    """A difference is a failure. A known failure is skipped, as pytest reports an expected one."""
+    return render("junit.xml", columns=columns_of(reports), headline=headline, explain=explain)
+
+
+def _plain(text: str) -> str:
+    """Markdown that shows `text` as it is. Character references also keep links and mentions from forming."""
+    return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", single_line(text))
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    lines = [f"| {' | '.join(map(_plain, cells))} |" for cells in (head, *rows)]
+    return [lines[0], "|---" * len(head) + "|", *lines[1:], ""]
+
+
+def _fenced(text: str) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [f"{fence}text", text, fence, ""]
+
+
+def markdown(reports: Sequence[Report]) -> str:
+    columns = columns_of(reports)
+    lines = ["## RNN conformance", ""]
+    lines += _table(
+        ["Target", "Score", "Passed", "Level", "Notes"],
+        [
+            [c.title, c.score.percent, f"{c.score.passed}/{c.score.counted}", c.report.level, ", ".join(c.notes)]
+            for c in columns
+        ],
+    )
+    lines += [*(f"- {_plain(text)}" for text in dict.fromkeys(column.versions for column in columns)), ""]
+    topics: dict[str, list[list[Verdict]]] = defaultdict(lambda: [[] for _ in columns])
+    for index, column in enumerate(columns):
+        for result in column.results:
+            topics[result.topic][index].append(result.verdict)
+    rows = [[topic, *(Score.of(verdicts).fraction for verdicts in cells)] for topic, cells in topics.items()]
+    lines += _table(["Topic", *(column.title for column in columns)], rows)
+    causes = Counter((c.title, r.verdict, cause(r)) for c in columns for r in c.results if r.verdict != Verdict.PASS)
+    if causes:
+        commonest = [[str(count), *key] for key, count in causes.most_common(_MARKDOWN_CAUSES)]
+        lines += ["### Commonest causes", "", *_table(["Cases", "Target", "Verdict", "Cause"], commonest)]
+    different = [(column.report, result) for column in columns for result in column.results if result.differs]
+    if different:
+        lines += [f"### {len(different)} not as expected", ""]
+        lines += [line for pair in different[:_MARKDOWN_DIFFERENCES] for line in _fenced(explain(*pair))]
+        lines += [f"The first {_MARKDOWN_DIFFERENCES} are shown.", ""] * (len(different) > _MARKDOWN_DIFFERENCES)
+    return "\n".join(lines)
+
+
+FORMATS: dict[str, Callable[[Sequence[Report]], str]] = {"html": html, "markdown": markdown, "junit": junit}

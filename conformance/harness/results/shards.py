@@ -1,0 +1,74 @@
+"""Splitting a run into shards of equal cost, and merging their reports."""
+
+import hashlib
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from conformance.harness.errors import UsageError
+from conformance.harness.results.report import Report, Shard
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in text.partition("/"))
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise UsageError(f"Bad shard '{text}'. Write it as I/N with I from 1 to N, such as 2/4.")
+    return int(index), int(count)
+
+
+def split(keys: Sequence[tuple[str, str]], costs: Sequence[float], text: str) -> tuple[Shard, set[int]]:
+    """A shard's record and the positions of its jobs. Each job, dearest first, goes to the shard with least so far."""
+    index, count = parse_shard(text)
+    if count > len(keys):
+        raise UsageError(f"There are only {len(keys)} cases to split into {count} shards.")
+    loads, own = [(0.0, shard) for shard in range(1, count + 1)], set()
+    for position in sorted(range(len(keys)), key=lambda position: (-costs[position], keys[position])):
+        load, shard = loads[0]
+        heapq.heapreplace(loads, (load + costs[position], shard))
+        if shard == index:
+            own.add(position)
+    plan = hashlib.sha256(repr(sorted(keys)).encode()).hexdigest()[:16]
+    return Shard(index=index, count=count, plan=plan, total=len(keys)), own
+
+
+def _setting(report: Report) -> dict[str, object]:
+    """What all shards of one run have in common."""
+    assert report.shard is not None
+    return {
+        **report.model_dump(include={"version", "level", "seed", "shims"}),
+        **report.environment.model_dump(),
+        "targets": sorted(info.model_dump_json(exclude={"reference"}) for info in report.targets),
+        "number of shards": report.shard.count,
+        "selection of cases": report.shard.plan,
+    }
+
+
+def merge(reports: Sequence[tuple[Path, Report]]) -> Report:
+    first_path, first = reports[0]
+    seen: dict[int, Path] = {}
+    for path, report in reports:
+        if report.shard is None:
+            raise UsageError(f"{path} is not a shard. Only reports from run --shard I/N can be merged.")
+        if not report.complete:
+            raise UsageError(f"{path} is from an interrupted run. Run shard {report.shard} again.")
+        theirs, ours = _setting(report), _setting(first)
+        if name := next((name for name in ours if ours[name] != theirs[name]), None):
+            raise UsageError(
+                f"{first_path} and {path} are from different runs or environments. "
+                f"They differ in {name}: {ours[name]} against {theirs[name]}."
+            )
+        if report.shard.index in seen:
+            raise UsageError(f"Shard {report.shard} is repeated: in {seen[report.shard.index]} and in {path}.")
+        seen[report.shard.index] = path
+    assert first.shard is not None
+    if len(seen) < first.shard.count:
+        missing = next(index for index in range(1, first.shard.count + 1) if index not in seen)
+        raise UsageError(f"Shard {missing}/{first.shard.count} is missing; {len(seen)} were given.")
+    results = sorted((result for _, report in reports for result in report.results), key=lambda r: (r.case, r.target))
+    filtered = any(report.filtered for _, report in reports)
+    distinct = Counter((result.case, result.target) for result in results)
+    if len(distinct) != len(results) or (not filtered and len(results) != first.shard.total):
+        raise UsageError(f"The shards hold {len(distinct)} distinct results, but the run had {first.shard.total}.")
+    notes = list(dict.fromkeys(note for _, report in reports for note in report.notes))
+    return first.model_copy(update={"shard": None, "results": results, "filtered": filtered, "notes": notes})

@@ -1,0 +1,65 @@
+"""A model as a pickle, with the source of the classes that it needs from this package."""
+
+import inspect
+import io
+import pickle
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import nn
+
+from conformance.harness.files import write_atomically
+
+_IMPORTS = """from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+from torch.utils.checkpoint import checkpoint
+"""
+
+
+def _is_ours(value: Any) -> bool:
+    return (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__.startswith("conformance.")
+
+
+def _names(code: CodeType) -> list[str]:
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
+    ]
+
+
+class _Collector(pickle.Pickler):
+    """Notes our classes and functions, each after those that it uses."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.seen: set[Any] = set()
+        self.sources: list[str] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        self._note(value)
+        return NotImplemented
+
+    def _note(self, value: Any) -> None:
+        if not _is_ours(value) or value in self.seen:
+            return
+        self.seen.add(value)
+        for base in getattr(value, "__bases__", ()):
+            self._note(base)
+        for function in filter(inspect.isfunction, [value, *vars(value).values()]):
+            for name in _names(function.__code__):
+                self._note(function.__globals__.get(name))
+        self.sources.append(inspect.getsource(value))
+
+
+def save_model(model: nn.Module, folder: Path) -> None:
+    """Write model.pt and model_source.py. Raises for a model that Python cannot pickle."""
+    collector = _Collector()
+    collector.dump(model)
+    write_atomically(folder / "model_source.py", "\n\n".join([_IMPORTS, *collector.sources]))
+    torch.save(model, folder / "model.pt")

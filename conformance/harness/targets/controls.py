@@ -1,0 +1,26 @@
+"""Control runs: a vendor's route without the vendor, to tell whether PyTorch's half of it was at fault."""
+
+from typing import Any
+
+from conformance.harness.targets.base import Run, Target
+from conformance.harness.targets.compile import CompileTarget
+from conformance.harness.targets.export import VendorExport
+from conformance.harness.targets.onnx import OnnxTarget, load_in_onnx_runtime
+from conformance.harness.targets.vendors.onnx_reference import load_in_reference_evaluator
+
+
+def _control(target: Target) -> Target:
+    target.runs_on_torch = True
+    return target
+
+
+def _as_exported(program: Any, example_inputs: Any) -> Run:
+    return program.module()
+
+
+dynamo = _control(CompileTarget("control", "eager"))
+export = _control(VendorExport("control", _as_exported))
+dynamo_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime))
+legacy_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime, "legacy"))
+dynamo_in_reference = _control(OnnxTarget("control", load_in_reference_evaluator))
+legacy_in_reference = _control(OnnxTarget("control", load_in_reference_evaluator, "legacy"))

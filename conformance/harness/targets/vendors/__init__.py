@@ -1,0 +1,4 @@
+"""Targets for real compilers, one file a vendor.
+
+Each imports its package only when it builds, and from us only the factories, so that `repro` can hand out a copy.
+"""

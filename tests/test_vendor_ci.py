@@ -1,0 +1,120 @@
+"""What a vendor does in CI, against real back ends where that matters."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from conformance.harness.plugin.selection import choose_targets, plan
+from conformance.harness.plugin.settings import Settings
+from tests.conftest import ROOT, adapter
+
+GRU = "rnn/values/gru-uni-l1-f32"
+GUIDE = (ROOT / "docs" / "vendors.md").read_text()
+
+
+@pytest.fixture
+def verdict(isolator):
+    def run(case, target, **options):
+        settings = Settings.parse(target=[target], case=[case], **options)
+        return isolator.run(plan(settings, choose_targets(settings))[0])
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("target", "case", "expected", "words"),
+    [
+        ("openvino-compile", "rnn/values/lstm-uni-l1-f32", "fallback", "aten::mkldnn_rnn_layer"),
+        ("openvino-export", GRU, "pass", ""),
+        ("openvino-onnx", GRU, "pass", ""),
+        ("tract", GRU, "pass", ""),
+        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "wrong", "output is off"),
+        ("onnx-reference", GRU, "pass", ""),
+        (adapter("runtime"), "rnn/values/lstmp-uni-l1-f32", "blocked", "InferenceError"),
+        (adapter("runtime"), "rnn/values/gru-uni-l1-f64", "error", "double"),
+        (adapter("runtime"), "rnn/options/nan-propagates-gru", "wrong", "NaN"),
+        (adapter("runtime_legacy"), "rnn/packed/padding-value-gru", "blocked", "wrong"),
+        (adapter("lowers"), "rnn/dynamic/length-gru", "blocked", "Constraints violated"),
+        (adapter("forwards"), "guards/capture/default-gru", "blocked", "no compiled graph"),
+        (adapter("narrow"), "rnn/values/gru-uni-l1-f16", "error", "declared unsupported: torch.float16"),
+        (adapter("narrow"), "rnn/dynamic/batch-gru", "error", "declared unsupported: dynamic"),
+        (adapter("narrow"), GRU, "fallback", "our own log"),
+        (adapter("plug_in"), GRU, "pass", ""),
+        (adapter("reduced"), GRU, "pass", ""),
+    ],
+    ids=lambda value: value.rpartition(":")[2],
+)
+def test_verdicts(verdict, target, case, expected, words):
+    result = verdict(case, target)
+    assert result.verdict == expected and words in result.message, result.message
+
+
+def test_a_shim_lifts_a_blocked_case(verdict):
+    assert verdict("rnn/values/lstmp-uni-l1-f32", adapter("runtime"), shim=["onnx"]).verdict == "pass"
+
+
+def test_options_reach_the_back_end(verdict):
+    message = verdict(GRU, adapter("with_options"), option=["fast=true", "name=a=b"]).message
+    assert "{'level': 3, 'fast': True, 'name': 'a=b'}" in message
+
+
+def test_a_baseline_turns_known_failures_green(in_process, tmp_path):
+    run = ["run", "--target", adapter("miscounts"), "--case", GRU, "-n", 0, "--baseline", "known.toml"]
+    assert "Add --update-baseline" in in_process(*run)[1]
+    assert in_process(*run, "--update-baseline")[0] == 0
+    assert in_process(*run)[0] == 0
+    (tmp_path / "known.toml").write_text((tmp_path / "known.toml").read_text().replace('"wrong"', '"error"'))
+    status, output = in_process(*run)
+    assert status == 1 and "expected error: in the baseline" in output
+
+
+def test_four_shards_merged_equal_one_run(in_process):
+    run = ["run", "--target", adapter("miscounts"), "--target", adapter("refuses"), "--level", "smoke", "-n", 0]
+    in_process(*run, "--out", "whole")
+    for index in range(1, 5):
+        in_process(*run, "--shard", f"{index}/4", "--out", index)
+    assert in_process("merge", *(f"{index}/report.json" for index in range(1, 5)), "--out", "merged.json")[0] == 0
+    assert in_process("diff", "whole/report.json", "merged.json")[0] == 0
+    assert in_process("badge", "merged.json")[0] == 0
+
+
+def test_a_socket_worker_on_loopback(command, tmp_path):
+    shutil.copy(ROOT / "tests" / "adapters.py", tmp_path / "here.py")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = "{}:{}".format(*probe.getsockname())
+    script = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
+    with subprocess.Popen(script, cwd=tmp_path, stdout=subprocess.PIPE) as server:
+        try:
+            next(line for line in server.stdout if b"Accept" in line)
+            done = command("run", "--target", "here.py:sleepy", "--case", GRU, "--tx", f"socket={address}")
+        finally:
+            server.kill()
+    assert done.status == 0 and list(done.verdicts.values()) == ["pass"], done.output
+
+
+@pytest.mark.parametrize(
+    ("target", "case", "file", "words"),
+    [
+        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: result 0 is off"),
+        (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch ran ['aten::gru']"),
+        ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: result 0 is off"),
+    ],
+    ids=["onnx", "compile", "export"],
+)
+def test_repro_shows_the_failure_without_the_suite(in_process, tmp_path, target, case, file, words):
+    status, output = in_process("repro", "--target", target, "--case", case, "--out", "bug")
+    assert status == 0 and words in output, output
+    assert (tmp_path / "bug" / file).exists()
+    assert "not empty" in in_process("repro", "--target", target, "--case", case, "--out", "bug")[1]
+
+
+def test_the_workflow_passes_actionlint(tmp_path):
+    if not (actionlint := shutil.which("actionlint")):
+        pytest.skip("actionlint is not on PATH")
+    (tmp_path / "rnn.yml").write_text(re.search(r"```yaml\n(.*?)```", GUIDE, re.DOTALL)[1])
+    assert subprocess.run([actionlint, os.fspath(tmp_path / "rnn.yml")]).returncode == 0
