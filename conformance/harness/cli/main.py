@@ -1,5 +1,6 @@
 """The `rnn-conformance` command. Each subcommand imports what it needs when it is called."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -35,6 +36,8 @@ def root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a vendor's text may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rnn-conformance")
     except UsageError as error:
