@@ -37,7 +37,8 @@ def revealing_model(case):
     if case.config.kind == "relu":
         with torch.no_grad():
             model.rnn.bias_ih_l0 += 8
-            model.rnn.weight_ih_l1.abs_()
+            for weight in (model.rnn.weight_hh_l0, model.rnn.weight_ih_l1, model.rnn.weight_hh_l1):
+                weight.abs_()
             model.rnn.bias_ih_l1 += 40
     return model
 

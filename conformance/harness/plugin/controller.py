@@ -104,5 +104,7 @@ class Controller:
         terminal.print_summary(console, self._run.report, differences=differences)
         for problem in self.problems[:5]:
             console.print(printable(problem), soft_wrap=True)
+        if self._plan.recording and not self.problems:
+            console.print("The verdicts are recorded in the baseline.")
         if self._run.path.exists():
             console.print(printable(f"Report: {self._run.path}"), soft_wrap=True)
