@@ -10,28 +10,35 @@ _LSTM = 2
 _PAGE = 4096
 
 
-def workspace_bytes(x: Tensor, h: Tensor) -> int:
-    """The size of a float32 layer's workspace: seven arrays, each on pages of its own."""
+def _workspace_parts(x: Tensor, h: Tensor) -> tuple[int, int]:
+    """The bytes of a float32 layer's workspace that the forward pass fills, and of the backward pass's scratch."""
 
     def row(width: Any) -> int:
         """Rows are whole cache lines, and never a multiple of 1 KiB, which would collide in the cache."""
         padded = -(-int(width) // 16) * 16
         return padded if padded % 256 else padded + 16
 
+    def paged(*floats: int) -> int:
+        return sum((4 * count + _PAGE - 1) // _PAGE for count in floats) * _PAGE
+
     (length, batch, input_size), hidden_size = x.shape, h.shape[-1]
-    steps, states, widest = length * batch, 2 * (length + 1) * batch, row(max(input_size, hidden_size))
-    floats = [
-        steps * row(4 * hidden_size),
-        steps * row(hidden_size),
-        *[states * widest] * 3,
-        *[states * hidden_size] * 2,
-    ]
-    return sum((4 * count + _PAGE - 1) // _PAGE for count in floats) * _PAGE
+    steps, states = length * batch, 2 * (length + 1) * batch
+    hiddens, cells = states * row(max(input_size, hidden_size)), states * hidden_size
+    return paged(steps * row(4 * hidden_size), steps * row(hidden_size), hiddens, cells), paged(hiddens, hiddens, cells)
+
+
+def workspace_bytes(x: Tensor, h: Tensor) -> int:
+    return sum(_workspace_parts(x, h))
 
 
 def _fit(workspace: Tensor, x: Tensor, h: Tensor) -> Tensor:
-    """Give the workspace the size that tracing foretold. Shrinking keeps the memory, should oneDNN want more."""
-    return workspace.resize_(workspace_bytes(x, h))
+    """The workspace at the size that tracing foretold, with its scratch zeroed."""
+    filled, scratch = _workspace_parts(x, h)
+    if len(workspace) != filled + scratch:
+        # Another oneDNN's layout. Shrinking keeps the memory, and its excess tells the backward pass to zero nothing.
+        return workspace.resize_(max(len(workspace), filled + scratch) + 1).resize_(filled + scratch)
+    workspace[filled:].zero_()
+    return workspace
 
 
 @torch.library.custom_op("rnn_conformance::onednn_lstm", mutates_args=(), device_types="cpu")
@@ -62,6 +69,9 @@ def onednn_lstm_backward(tensors: list[Tensor], workspace: Tensor, reverse: bool
     dense = [tensor.contiguous() for tensor in tensors]
     options: tuple[Any, ...] = (reverse, _LSTM, tensors[5].shape[-1], 1, True, True, False, [], False)
     found = aten.mkldnn_rnn_layer_backward(*dense, *options, workspace)
+    # An operator must leave its arguments as they were, and zeroing the scratch again is cheaper than a copy.
+    if workspace.untyped_storage().nbytes() == len(workspace):
+        workspace.data[_workspace_parts(tensors[0], tensors[5])[0] :].zero_()
     return [gradient.clone() if index == 4 else gradient for index, gradient in enumerate(found)]
 
 
