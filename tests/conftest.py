@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 
 from conformance.harness.cli.main import main
 from conformance.harness.plugin.isolation import Isolator
@@ -15,6 +16,7 @@ from conformance.harness.targets.registry import resolve
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+torch.set_num_threads(1)  # under xdist, idle threads spin on the cores that the other workers need
 
 
 @dataclass

@@ -8,6 +8,8 @@ from torch import Tensor
 aten = torch.ops.aten
 _LSTM = 2
 _PAGE = 4096
+# Workspace sizes that the formula did not foretell. After one, we no longer know which part is scratch.
+_foreign_layouts: set[int] = set()
 
 
 def _workspace_parts(x: Tensor, h: Tensor) -> tuple[int, int]:
@@ -35,8 +37,8 @@ def _fit(workspace: Tensor, x: Tensor, h: Tensor) -> Tensor:
     """The workspace at the size that tracing foretold, with its scratch zeroed."""
     filled, scratch = _workspace_parts(x, h)
     if len(workspace) != filled + scratch:
-        # Another oneDNN's layout. Shrinking keeps the memory, and its excess tells the backward pass to zero nothing.
-        return workspace.resize_(max(len(workspace), filled + scratch) + 1).resize_(filled + scratch)
+        _foreign_layouts.add(len(workspace))
+        return workspace.resize_(filled + scratch)  # shrinking keeps the memory, should oneDNN want more
     workspace[filled:].zero_()
     return workspace
 
@@ -70,7 +72,7 @@ def onednn_lstm_backward(tensors: list[Tensor], workspace: Tensor, reverse: bool
     options: tuple[Any, ...] = (reverse, _LSTM, tensors[5].shape[-1], 1, True, True, False, [], False)
     found = aten.mkldnn_rnn_layer_backward(*dense, *options, workspace)
     # An operator must leave its arguments as they were, and zeroing the scratch again is cheaper than a copy.
-    if workspace.untyped_storage().nbytes() == len(workspace):
+    if not _foreign_layouts:
         workspace.data[_workspace_parts(tensors[0], tensors[5])[0] :].zero_()
     return [gradient.clone() if index == 4 else gradient for index, gradient in enumerate(found)]
 
