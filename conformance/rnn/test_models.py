@@ -27,7 +27,7 @@ def check(case, target, model, draw):
         check_values(target, case.prepare(model), draw(), draw())
 
 
-@cases([BOTH[0].but(smoke=True, reach=Tier.VARIANT), BOTH[1]], needs=Need.PYTHON)
+@cases([BOTH[0].but(reach=Tier.VARIANT), BOTH[1]], needs=Need.PYTHON)
 def test_speaker_encoder(case, target):
     """A speaker encoder that flattens its weights in `forward` runs, and every parameter gets its gradient."""
     check(case, target, networks.SpeakerEncoder(), lambda: (case.randn(5, 2, FEATURES),))
