@@ -118,7 +118,7 @@ class _Gated(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = self.linear(x).flip(0)[0].unsqueeze(0).chunk(2, 2)
-        return torch.cat([gate.sigmoid() * (value - gate).tanh() + value, value.relu()]).squeeze(0)
+        return torch.cat([gate.sigmoid() * (value - gate).tanh() + value, value.relu()]).unsqueeze(0).squeeze(0)
 
 
 class Eager(Target):
