@@ -101,8 +101,10 @@ class Supervisor:
 
 def warm_up(job: Job) -> None:
     """Import and exercise what the target needs. If that fails, the case will meet the same failure and report it."""
+    gc.disable()  # imports make a great many objects, and next to no garbage
     import torch
 
+    from conformance.harness.plugin import execute  # noqa: F401
     from conformance.harness.spec.catalog import catalog
     from conformance.harness.spec.strategies import configs, sample
     from conformance.harness.targets.registry import BUILTIN
@@ -118,6 +120,7 @@ def warm_up(job: Job) -> None:
             pass
     gc.collect()
     gc.freeze()  # or a collection in the child would copy every page that it visits
+    gc.enable()
 
 
 def _last_stage(folder: Path) -> Stage:
