@@ -6,6 +6,7 @@ Each is registered with the cases that are meant to catch it, and with whether t
 
 import copy
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import torch
 from torch import nn
@@ -582,3 +583,34 @@ class broadcasts_a_bad_state(Kernel):
 
     def check(self, x, state, layers):
         pass
+
+
+@mutant("hooks", "guards/hooks/present-*")
+class drops_hooks(Runtime):
+    """the RNN's hooks never run"""
+
+    def call(self, model, inputs):
+        rnn = getattr(model, "rnn", model)
+        with mock.patch.multiple(rnn, _forward_hooks={}, _forward_pre_hooks={}):
+            return model(*inputs)
+
+
+@mutant("hooks", "guards/hooks/removed-*")
+class keeps_removed_hooks(Runtime):
+    """a hook that has run once can no longer be removed"""
+
+    def call(self, model, inputs):
+        rnn = getattr(model, "rnn", model)
+        for table in ("_forward_hooks", "_forward_pre_hooks"):
+            self.memory.setdefault(table, {}).update(getattr(rnn, table))
+            getattr(rnn, table).update(self.memory[table])
+        return model(*inputs)
+
+
+@mutant("lengths", "rnn/properties/batch-order-*")
+class sorts_the_batch(Kernel):
+    """a batch of more than five comes back sorted by its first input"""
+
+    def stack(self, x, state, *rest):
+        output, final = super().stack(x, state, *rest)
+        return output[:, x[0, :, 0].argsort()] if x.shape[1] > 5 else output, final

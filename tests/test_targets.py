@@ -1,8 +1,11 @@
 """The built-in targets and the three factories."""
 
 import pytest
+import torch
 
 from conformance import compile_target, export_target, onnx_target
+from conformance.harness.spec.trees import leaves
+from conformance.harness.targets.base import _Gated
 from conformance.harness.targets.registry import BUILTIN
 from tests.conftest import adapter
 
@@ -71,3 +74,13 @@ def test_an_invalid_onnx_file_fails_at_validation(judge):
 def test_the_factories_check_their_arguments(make):
     with pytest.raises((TypeError, ValueError), match="must be"):
         make()
+
+
+@pytest.mark.parametrize("name", [name for name in BUILTIN if name not in ("inductor", "aoti")])
+def test_the_warm_up_model_gets_through_each_route(name):
+    """The supervisor goes on without a warm-up that fails, so only the run time would show it."""
+    if reason := BUILTIN[name].unavailable():
+        pytest.skip(reason)
+    model, x = _Gated().eval(), torch.ones(3, 5, 7)
+    with torch.no_grad():
+        torch.testing.assert_close(leaves(BUILTIN[name].build(model, (x,))(x))[0], model(x))

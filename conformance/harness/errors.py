@@ -1,6 +1,8 @@
 """The error for a wrong call, and how any exception is put into words."""
 
 import difflib
+import errno
+import os
 import re
 from collections.abc import Iterable
 
@@ -11,6 +13,20 @@ _LINE_CHARACTERS = 300
 
 class UsageError(Exception):
     """Bad input from the user. The message is shown alone, without a traceback."""
+
+
+class Unavailable(UsageError):
+    """The call makes sense, but what it names cannot run with this build or on this machine."""
+
+
+class DiskFull(UsageError):
+    def __init__(self) -> None:
+        super().__init__("The disk is full. Free some space, or set TMPDIR to a folder on another disk.")
+
+
+def says_disk_is_full(text: str) -> bool:
+    """Compilers and installers pass the system's words on, but not its error number."""
+    return any(os.strerror(number) in text for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from conformance.harness.errors import UsageError, describe, suggestion
+from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
 
 
 def advertised(group: str) -> dict[str, str]:
@@ -28,7 +28,9 @@ def load_object(reference: str) -> Any:
     try:
         module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import_module(source)
     except (Exception, SystemExit) as error:
-        raise UsageError(f"Cannot import {source}: {describe(error)}") from error
+        mistyped = isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}.")
+        kind = UsageError if mistyped and not source.endswith(".py") else Unavailable
+        raise kind(f"Cannot import {source}: {describe(error)}") from error
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError as error:

@@ -9,9 +9,13 @@ Targets = Annotated[
     list[str] | None,
     Option("--target", metavar="T", help="A built-in name, an entry point, file.py:attr or module:attr. Repeatable."),
 ]
-OneTarget = Annotated[
-    str, Option("--target", metavar="T", help="A built-in name, an entry point, file.py:attr or module:attr.")
+_ONE_TARGET = Option("--target", metavar="T", help="A built-in name, an entry point, file.py:attr or module:attr.")
+OneTarget = Annotated[str, _ONE_TARGET]
+OptionalTarget = Annotated[str | None, _ONE_TARGET]
+Script = Annotated[
+    str | None, Option(metavar="FILE", help="Your own test, in place of a case: exit 0 to pass, 125 to skip.")
 ]
+Package = Annotated[str, Option(metavar="P", help="The package whose builds differ.")]
 Shims = Annotated[
     list[str] | None,
     Option("--shim", metavar="S", help="A name, all, an entry point, file.py:attr or module:attr. Repeatable."),

@@ -27,10 +27,10 @@ def validate(
 ) -> None:
     """Hold each shim to its claims. Exits 1 if one does not fix a case that it claims, or breaks another."""
     from conformance import shims
-    from conformance.harness.plugin.launch import worker_count
+    from conformance.harness.plugin.pool import Pool, worker_count
     from conformance.harness.plugin.selection import check_device
     from conformance.harness.plugin.settings import Settings
-    from conformance.harness.plugin.validation import Pool, validate_shim
+    from conformance.harness.plugin.validation import validate_shim
     from conformance.harness.results.terminal import plain_console
     from conformance.harness.results.text import headline, printable
     from conformance.shims.mechanism.registry import expand

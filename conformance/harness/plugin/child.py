@@ -1,6 +1,5 @@
 """The process that runs one case and then ends. It speaks to its supervisor through files in a scratch folder."""
 
-import ctypes
 import faulthandler
 import gc
 import os
@@ -12,16 +11,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from conformance.harness.plugin.jobs import Job, Reply
+from conformance.harness.processes import die_with_parent
 from conformance.harness.results.outcome import stages
 
 JOB, STAGES, OUTPUT, REPLY = "job.json", "stages", "output", "reply.json"
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-
-
-def adopt_orphans() -> None:
-    """On Linux, have even the daemons that a target starts stay our descendants, where we can find them."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def _prepare(folder: Path) -> None:
@@ -30,8 +23,7 @@ def _prepare(folder: Path) -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.setpgid(0, 0)  # a target that signals its process group must not reach the supervisor
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    die_with_parent()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     output = os.open(folder / OUTPUT, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)

@@ -12,12 +12,13 @@ from typing import Self
 import psutil
 
 from conformance.harness.files import PACKAGE
-from conformance.harness.plugin import supervisor
 from conformance.harness.plugin.blame import with_blame
 from conformance.harness.plugin.jobs import HarnessError, Job, Reply
+from conformance.harness.processes import kill_all, session_members
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
 
+_SUPERVISOR = "conformance.harness.plugin.supervisor"
 CASE_ENVIRONMENT = {
     # Thread pools do not survive a fork, and workers already fill the cores.
     "OMP_NUM_THREADS": "1",
@@ -80,7 +81,7 @@ class Isolator:
         mode = "fork" if self._forks else "fresh"
         with (self._scratch / "log").open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", supervisor.__name__, mode, str(self._scratch)],
+                [sys.executable, "-P", "-m", _SUPERVISOR, mode, str(self._scratch)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -109,15 +110,5 @@ class Isolator:
         except subprocess.TimeoutExpired:
             process.kill()
             process.communicate()
-        supervisor.kill_all(family + _session_members(process.pid))
+        kill_all(family + session_members(process.pid))
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def _session_members(session: int) -> list[psutil.Process]:
-    """What a supervisor left behind, if it was itself killed."""
-    members = []
-    for process in psutil.process_iter() if hasattr(os, "getsid") else ():
-        with suppress(OSError):
-            if os.getsid(process.pid) == session:
-                members.append(process)
-    return members

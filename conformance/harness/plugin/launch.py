@@ -8,16 +8,14 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from typing import Any
 from unittest import mock
 
-import psutil
 import pytest
 from rich.console import Console
 
 from conformance.harness.errors import UsageError
 from conformance.harness.files import PACKAGE, SUITES
 from conformance.harness.plugin.activate import CONSOLE, CONTROLLER
+from conformance.harness.plugin.pool import worker_count
 from conformance.harness.results.terminal import plain_console
-
-_MOST_AUTOMATIC_WORKERS = 8  # each holds a warm PyTorch of about 1 GB
 
 
 class _Host:
@@ -32,16 +30,6 @@ class _Host:
 
     def pytest_unconfigure(self, config: pytest.Config) -> None:
         self.controller = config.pluginmanager.get_plugin(CONTROLLER)
-
-
-def worker_count(workers: str) -> int:
-    if workers.lower() == "auto":
-        process = psutil.Process()
-        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-        return min(cores, _MOST_AUTOMATIC_WORKERS) if cores > 1 else 0
-    if not workers.isdecimal():
-        raise UsageError(f"-n takes a number of workers or 'auto', not '{workers}'.")
-    return int(workers)
 
 
 def launch(flags: dict[str, Any], workers: str, *, remote: Sequence[str] = (), pdb: bool = False) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from conformance import shims
-from conformance.harness.errors import UsageError, describe, suggestion
+from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
 from conformance.harness.plugin.jobs import Job
 from conformance.harness.plugin.settings import Settings
 from conformance.harness.results.globs import is_literal, matches
@@ -25,7 +25,7 @@ def choose_targets(settings: Settings) -> dict[str, Target]:
     for reference in settings.target:
         target = resolve(reference)
         if reason := target.unavailable():
-            raise UsageError(f"The target {target.name} cannot run here: {reason}.")
+            raise Unavailable(f"The target {target.name} cannot run here: {reason}.")
         if any(other is target for other in chosen.values()):
             continue
         if any(other.name.lower() == target.name.lower() for other in chosen.values()):
@@ -103,4 +103,5 @@ def check_device(device: str) -> None:
     try:
         torch.ones(1, device=device).cpu()
     except Exception as error:
-        raise UsageError(f"The device '{device}' cannot be used: {describe(error).splitlines()[0]}") from error
+        kind = UsageError if "device string" in str(error) else Unavailable
+        raise kind(f"The device '{device}' cannot be used: {describe(error).splitlines()[0]}") from error

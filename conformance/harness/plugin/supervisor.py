@@ -21,19 +21,13 @@ import psutil
 from conformance import shims
 from conformance.harness.plugin import child
 from conformance.harness.plugin.jobs import Job, Reply
+from conformance.harness.processes import adopt_orphans, ending, kill_all
 from conformance.harness.results.verdicts import Stage, Verdict
 
 _TICK = 0.1
 _START_UP_SECONDS = 600  # for imports, before the case's own time limit starts to run
 _OUTPUT_BYTES = 2**20
 _CRASH_LINES = 4
-
-
-def kill_all(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(processes, timeout=5)
 
 
 def _kill_descendants() -> None:
@@ -134,14 +128,11 @@ def _reply(job: Job, folder: Path, status: int, seconds: float) -> Reply:
             return Reply.model_validate_json((folder / child.REPLY).read_bytes())
         except ValueError:
             return Reply(broken=f"The result could not be written to {folder}. Is the disk full?")
-    cause = f"exited with status {int(status)}"
-    with suppress(ValueError):
-        cause = f"was killed by {signal.Signals(-status).name}"
     output = (folder / child.OUTPUT).read_bytes()[-_OUTPUT_BYTES:].decode(errors="replace")
     before, marker, after = output.rpartition("Fatal Python error")
     lines = [*before.strip().splitlines()[-1:], *(marker + after).splitlines()] if marker else after.splitlines()[-3:]
     details = [line.strip()[:200] for line in lines if line.strip()][:_CRASH_LINES]
-    message = "\n".join([f"the process {cause}", *details])
+    message = "\n".join([f"the process {ending(status)}", *details])
     return Reply(result=job.result(Verdict.CRASH, _last_stage(folder), message, seconds))
 
 
@@ -150,7 +141,7 @@ def serve(forks: bool, scratch: Path) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    child.adopt_orphans()
+    adopt_orphans()
     supervisor = Supervisor(forks, scratch, [requests, replies])
     try:
         for line in requests:

@@ -1,54 +1,12 @@
 """Holding a shim to its claims: its cases without and with it, and then the rest."""
 
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Self
 
 from conformance import shims
-from conformance.harness.plugin.isolation import Isolator
 from conformance.harness.plugin.jobs import Job
+from conformance.harness.plugin.pool import Pool
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Verdict
-
-
-class Pool:
-    """Runs jobs on several supervisors, each job once."""
-
-    def __init__(self, forks: bool, workers: int, on_result: Callable[[], None]) -> None:
-        self._forks, self._on_result = forks, on_result
-        self._threads, self._local = ThreadPoolExecutor(max(workers, 1)), threading.local()
-        self._isolators: list[Isolator] = []
-        self._done: dict[str, Result] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for isolator in self._isolators:
-            isolator.interrupt()
-        self._threads.shutdown()
-        for isolator in self._isolators:
-            isolator.close()
-
-    def _run(self, job: Job) -> Result:
-        if not hasattr(self._local, "isolator"):
-            self._local.isolator = Isolator(self._forks)
-            self._isolators.append(self._local.isolator)
-        if (key := job.model_dump_json()) not in self._done:
-            self._done[key] = self._local.isolator.run(job)
-        self._on_result()
-        return self._done[key]
-
-    def run(self, jobs: Sequence[Job], references: list[str]) -> list[Result]:
-        """The results, in order, with these shims on."""
-        futures = {
-            index: self._threads.submit(self._run, job.model_copy(update={"shims": references}))
-            for index, job in sorted(enumerate(jobs), key=lambda item: -item[1].cost)
-        }
-        return [futures[index].result() for index in range(len(jobs))]
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from conformance.harness.errors import describe
+from conformance.harness.errors import DiskFull, describe, says_disk_is_full
 from conformance.harness.results.verdicts import Stage, Verdict
 
 
@@ -39,6 +39,8 @@ def attempt(stage: Stage) -> Iterator[None]:
     except (Outcome, KeyboardInterrupt):
         raise
     except BaseException as error:
+        if says_disk_is_full(f"{error} {describe(error)}"):
+            raise DiskFull from error
         raise Outcome(Verdict.ERROR, stages.current, describe(error)) from error
     stages.enter(Stage.COMPARE)
 

@@ -1,10 +1,10 @@
 """One report, or several side by side, as HTML, Markdown or JUnit XML."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from conformance.harness.results.markdown import fenced, plain, table
 from conformance.harness.results.report import Report, Result, score
 from conformance.harness.results.templates import render
 from conformance.harness.results.text import cause, explain, headline, qualifiers, single_line, versions
@@ -57,46 +57,31 @@ def junit(reports: Sequence[Report]) -> str:
     return render("junit.xml", columns=columns_of(reports), headline=headline, explain=explain)
 
 
-def _plain(text: str) -> str:
-    """Markdown that shows `text` as it is. Character references also keep links and mentions from forming."""
-    return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", single_line(text))
-
-
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    lines = [f"| {' | '.join(map(_plain, cells))} |" for cells in (head, *rows)]
-    return [lines[0], "|---" * len(head) + "|", *lines[1:], ""]
-
-
-def _fenced(text: str) -> list[str]:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return [f"{fence}text", text, fence, ""]
-
-
 def markdown(reports: Sequence[Report]) -> str:
     columns = columns_of(reports)
     lines = ["## RNN conformance", ""]
-    lines += _table(
+    lines += table(
         ["Target", "Score", "Passed", "Level", "Notes"],
         [
             [c.title, c.score.percent, f"{c.score.passed}/{c.score.counted}", c.report.level, ", ".join(c.notes)]
             for c in columns
         ],
     )
-    lines += [*(f"- {_plain(text)}" for text in dict.fromkeys(column.versions for column in columns)), ""]
+    lines += [*(f"- {plain(text)}" for text in dict.fromkeys(column.versions for column in columns)), ""]
     topics: dict[str, list[list[Verdict]]] = defaultdict(lambda: [[] for _ in columns])
     for index, column in enumerate(columns):
         for result in column.results:
             topics[result.topic][index].append(result.verdict)
     rows = [[topic, *(Score.of(verdicts).fraction for verdicts in cells)] for topic, cells in topics.items()]
-    lines += _table(["Topic", *(column.title for column in columns)], rows)
+    lines += table(["Topic", *(column.title for column in columns)], rows)
     causes = Counter((c.title, r.verdict, cause(r)) for c in columns for r in c.results if r.verdict != Verdict.PASS)
     if causes:
         commonest = [[str(count), *key] for key, count in causes.most_common(_MARKDOWN_CAUSES)]
-        lines += ["### Commonest causes", "", *_table(["Cases", "Target", "Verdict", "Cause"], commonest)]
+        lines += ["### Commonest causes", "", *table(["Cases", "Target", "Verdict", "Cause"], commonest)]
     different = [(column.report, result) for column in columns for result in column.results if result.differs]
     if different:
         lines += [f"### {len(different)} not as expected", ""]
-        lines += [line for pair in different[:_MARKDOWN_DIFFERENCES] for line in _fenced(explain(*pair))]
+        lines += [line for pair in different[:_MARKDOWN_DIFFERENCES] for line in fenced(explain(*pair))]
         lines += [f"The first {_MARKDOWN_DIFFERENCES} are shown.", ""] * (len(different) > _MARKDOWN_DIFFERENCES)
     return "\n".join(lines)
 

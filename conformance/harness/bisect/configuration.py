@@ -1,0 +1,65 @@
+"""The package indexes and certificates that the user has set up for pip or uv."""
+
+import configparser
+import os
+import sys
+from pathlib import Path
+
+import platformdirs
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from conformance.harness.errors import UsageError
+from conformance.harness.files import read_text, read_toml
+
+
+def _pip_files() -> list[Path]:
+    """In pip's order, in which a later file overrides an earlier one."""
+    name, named = "pip.ini" if os.name == "nt" else "pip.conf", os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    system = [platformdirs.site_config_path("pip", False), Path("/etc")]
+    user = [
+        Path.home() / ".pip",
+        Path.home() / ".config/pip",
+        platformdirs.user_config_path("pip", False, roaming=True),
+    ]
+    files = [folder / name for folder in (*system, *user, Path(sys.prefix))]
+    return [file for file in (*files, Path(named or "")) if file.is_file()]
+
+
+def _pip_setting(name: str) -> str | None:
+    found = {}
+    for file in _pip_files():
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read_string(read_text(file))
+        except configparser.Error as error:  # its message quotes the line, which may hold a password
+            raise UsageError(f"{file} is not a valid configuration file. Mend it, or pass --index-url.") from error
+        for section in parser.sections():
+            found |= {(section.lower(), key.replace("_", "-")): value for key, value in parser.items(section)}
+    variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
+    return variable or found.get(("install", name)) or found.get(("global", name))
+
+
+def _uv_indexes() -> tuple[str | None, list[str]]:
+    file = Path(os.environ.get("UV_CONFIG_FILE") or platformdirs.user_config_path("uv", False) / "uv.toml")
+    table = read_toml(file) if file.is_file() else {}
+    listed = [index for index in table.get("index", []) if "url" in index and not index.get("explicit")]
+    default = next((index["url"] for index in listed if index.get("default")), table.get("index-url"))
+    return default, [index["url"] for index in listed if not index.get("default")]
+
+
+def configured_indexes() -> list[str]:
+    """The main index, then the extra ones. Variables override files."""
+    variables = [os.environ.get(name) for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")]
+    uv_default, extra = _uv_indexes()
+    main = next(filter(None, [*variables, _pip_setting("index-url"), uv_default]), PYPI_SIMPLE_ENDPOINT)
+    for text in (_pip_setting("extra-index-url"), os.environ.get("UV_INDEX"), os.environ.get("UV_EXTRA_INDEX_URL")):
+        # uv allows name=URL.
+        extra += [word.partition("=")[2] if "=" in word.partition(":")[0] else word for word in (text or "").split()]
+    return list(dict.fromkeys([main.strip(), *extra]))
+
+
+def certificates() -> str | None:
+    named = (os.environ.get("REQUESTS_CA_BUNDLE"), os.environ.get("SSL_CERT_FILE"), _pip_setting("cert"))
+    return next(filter(None, named), None)

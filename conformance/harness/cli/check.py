@@ -1,0 +1,46 @@
+"""The `check` command, for `git bisect run`."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from conformance.harness.cli import options
+
+ABORT = 255  # git stops at any status above 127
+
+
+def check(
+    target: options.OptionalTarget = None,
+    case: options.Cases = None,
+    script: options.Script = None,
+    package: options.Package = "torch",
+    build: Annotated[str | None, Option(metavar="COMMAND", help="Run this first; if it fails, exit 125.")] = None,
+    old_verdict: Annotated[str | None, Option(metavar="V", help="The verdict that exits 0, in place of pass.")] = None,
+    new_verdict: Annotated[str | None, Option(metavar="V", help="The only verdict that exits 1.")] = None,
+    shim: options.Shims = None,
+    option: options.BackendOptions = None,
+    level: options.LevelName = None,
+    device: options.Device = None,
+    seed: options.Seed = None,
+    timeout: options.Timeout = None,
+    workers: options.Workers = "auto",
+) -> None:
+    """For git bisect run: exits 0 for a pass, 1 for a failure, 125 if it cannot tell, and 255 for a wrong call."""
+    from conformance.harness.bisect.checking import Sides, check_here
+    from conformance.harness.bisect.question import Question
+
+    question = Question(
+        package=package,
+        target=target,
+        cases=case or [],
+        script=script,
+        shims=shim or [],
+        options=option or [],
+        level=level,
+        device=device,
+        seed=seed,
+        timeout=timeout,
+    ).checked()
+    status, words = check_here(question, Sides.parse(old_verdict, new_verdict), build, workers)
+    print(words)
+    raise Exit(status)

@@ -1,0 +1,44 @@
+"""Ending processes, and saying how one ended."""
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *arguments: None
+
+
+def adopt_orphans() -> None:
+    """On Linux, have even the daemons that a target starts stay our descendants, where we can find them."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, 9, 0, 0, 0)
+
+
+def kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=5)
+
+
+def session_members(session: int) -> list[psutil.Process]:
+    """What the leader of a session left behind."""
+    members = []
+    for process in psutil.process_iter() if hasattr(os, "getsid") else ():
+        with suppress(OSError):
+            if os.getsid(process.pid) == session:
+                members.append(process)
+    return members
+
+
+def ending(status: int) -> str:
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {int(status)}"
