@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import torch
 
 from conformance import Target, compile_target, export_target, onnx_target
@@ -44,6 +45,19 @@ def refuse(results):
     raise NotImplementedError("<b>no</b> GRU [/bold] \x1b]0;title\x07 here")
 
 
+def exhaust_memory(results):
+    """Under a limit of its own, to spare the machine. Without one, the kernel would pick this process to end."""
+    import resource
+
+    assert Path("/proc/self/oom_score_adj").read_text() == "1000\n"
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**26,) * 2)
+    return [bytes(2**25) for _ in range(100)]
+
+
+def fill_the_disk(results):
+    Path("/dev/full").write_text("a compiled kernel")
+
+
 class Forgetful(Target):
     """Right only in a process where it has never been used before."""
 
@@ -69,6 +83,8 @@ exits = OnGru("exits", lambda results: os._exit(0))
 quits = OnGru("quits", lambda results: sys.exit(0))
 hangs = OnGru("hangs", hang_with_the_gil)
 floods = OnGru("floods", flood)
+exhausts = OnGru("exhausts", exhaust_memory)
+fills_the_disk = OnGru("fills-the-disk", fill_the_disk)
 refuses = OnGru("refuses", refuse)
 miscounts = OnGru("miscounts", lambda results: (results[0] * 1.001, results[1]))
 returns_nothing = OnGru("returns-nothing", lambda results: None)

@@ -192,7 +192,7 @@ def test_a_full_disk_stops_the_search_and_skips_no_build(bisect, monkeypatch):
     monkeypatch.setattr(Path, "open", full)
     with Index(nightlies()) as index:
         status, output = bisect("--index-url", index.url, *ENDS)
-    assert status == 2 and "The disk is full" in output and "--cache-dir" in output and "skipped" not in output
+    assert status == 2 and "The disk is full" in output and "--cache-dir" in output and "skipped, as" not in output
 
 
 ADAPTER = """

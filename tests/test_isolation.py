@@ -5,10 +5,14 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+from conformance.harness.plugin.isolation import Isolator
+from conformance.harness.plugin.jobs import HarnessError, Job
+from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.report import Report
 from tests.conftest import adapter
 
@@ -54,6 +58,7 @@ def test_each_fault_costs_one_case(command, tmp_path, options):
         ("exits", "crash", "status 0"),
         ("quits", "error", "SystemExit"),
         ("floods", "pass", ""),
+        ("exhausts", "error", "MemoryError"),
     ],
 )
 def test_ways_to_die(judge, name, verdict, words):
@@ -62,18 +67,48 @@ def test_ways_to_die(judge, name, verdict, words):
     assert words in result.message
 
 
+def test_a_full_disk_is_no_verdict_on_the_target(judge):
+    with pytest.raises(HarnessError, match="The disk is full"):
+        judge(GRU, adapter("fills_the_disk"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "target"),
+    [
+        ("rnn/dynamic/length-gru", "onnx"),
+        ("rnn/values/lstmp-uni-l1-f32", "onnx"),
+        ("rnn/gradients/only-weights-lstm", "compile"),
+        ("rnn/dropout/all-dropped-gru", "export-core"),
+    ],
+)
+def test_a_warm_fork_gives_the_verdict_of_a_new_interpreter(judge, case, target):
+    with Isolator(forks=False) as fresh:
+        cold, warm = fresh.run(Job(case=case, target=target, reference=target)), judge(case, target)
+    assert (warm.verdict, warm.stage) == (cold.verdict, cold.stage)
+
+
 def test_no_case_sees_an_earlier_one(judge):
     assert [judge(GRU, adapter("forgetful")).verdict for _ in range(2)] == ["pass", "pass"]
 
 
 @pytest.mark.parametrize(
-    ("workers", "stop"), [(0, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGTERM), (0, signal.SIGKILL)]
+    ("workers", "victim", "stop"),
+    [
+        (0, "group", signal.SIGINT),
+        (2, "group", signal.SIGINT),
+        (2, "group", signal.SIGTERM),
+        (0, "group", signal.SIGKILL),
+        (1, "controller", signal.SIGKILL),
+        (1, "worker", signal.SIGKILL),
+    ],
 )
-def test_a_stopped_run_leaves_a_valid_report_and_no_process(tmp_path, workers, stop):
-    pids = tmp_path / "pids"
+def test_a_stopped_run_leaves_a_valid_report_its_baseline_and_no_process(tmp_path, workers, victim, stop):
+    pids, baseline = tmp_path / "pids", tmp_path / "baseline.toml"
+    baseline.write_text(f'[target.hangs]\n"{GRU}" = "timeout"\n')
     arguments = ["--target", adapter("hangs"), "--case", "rnn/values/{relu-bi-l3-*,gru-uni-l1-f32}", "-n", str(workers)]
     process = subprocess.Popen(
-        [sys.executable, "-m", "conformance", "run", *arguments],
+        [sys.executable, "-m", "conformance", "run", *arguments, "--baseline", baseline, "--update-baseline"],
         cwd=tmp_path,
         env={**os.environ, "PID_FILE": str(pids)},
         start_new_session=True,
@@ -81,13 +116,26 @@ def test_a_stopped_run_leaves_a_valid_report_and_no_process(tmp_path, workers, s
     )
     wait_until(lambda: pids.exists() and pids.read_text())
     family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
-    os.killpg(process.pid, stop)
+    worker = psutil.Process(process.pid).children()[0].pid
+    os.kill({"group": -process.pid, "controller": process.pid, "worker": worker}[victim], stop)
     status = process.wait(60)
     wait_until(lambda: not any(map(alive, family)), seconds=30)
-    if stop != signal.SIGKILL:
+    assert Baseline.read(baseline).target == {"hangs": {GRU: "timeout"}}
+    if stop != signal.SIGKILL or victim == "worker":
         report = Report.read(tmp_path / "rnn-results" / "report.json")
         assert (status, report.complete) == (2, False)
         assert {result.verdict for result in report.results} == {"pass"}
+
+
+def test_two_runs_at_once_share_a_folder_and_a_baseline(command, tmp_path):
+    def run(name):
+        options = ["--baseline", "baseline.toml", "--update-baseline", "-n", "0"]
+        return command("run", "--target", adapter(name), "--case", GRU, *options)
+
+    with ThreadPoolExecutor() as threads:
+        runs = list(threads.map(run, ["refuses", "miscounts"]))
+    assert [done.status for done in runs] == [0, 0] and runs[0].report["complete"]
+    assert Baseline.read(tmp_path / "baseline.toml").target == {"refuses": {GRU: "error"}, "miscounts": {GRU: "wrong"}}
 
 
 def test_pdb_opens_in_the_target(tmp_path):

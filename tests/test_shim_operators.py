@@ -54,7 +54,10 @@ def test_onednn_lstm(reverse, request):
     assert gradcheck(lambda *given: onednn_lstm(*given, reverse, True)[:3], tensors, eps=1e-2, atol=1e-3, rtol=1e-2)
     opcheck(onednn_lstm, (*tensors, reverse, True))
     *results, workspace = onednn_lstm(*detached(tensors), reverse, True)
-    opcheck(onednn_lstm_backward, ([*detached(tensors), *results, *(r + 1 for r in results)], workspace, reverse))
+    known = [*detached(tensors), *results, *(result + 1 for result in results)]
+    opcheck(onednn_lstm_backward, (known, workspace, reverse))
+    from_a_copy = onednn_lstm_backward(known, workspace.clone(), reverse)
+    torch.testing.assert_close(from_a_copy, onednn_lstm_backward(known, workspace, reverse), rtol=0, atol=0)
 
 
 @onednn

@@ -4,9 +4,11 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import tempfile
 import tomllib
 import uuid
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +20,10 @@ PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel holds the data inside the package; a checkout holds it beside the package.
 FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
 SUITES = ("rnn", "guards", "meta")
-MAX_BYTES = 256 * 2**20
+MAX_BYTES, MAX_DEPTH = 256 * 2**20, 32
+_STRINGS_AND_COMMENTS = re.compile(r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '[^'\n]*+'?  |  \#.*  """, re.VERBOSE)
+_BRACKETS = re.compile(r"[][{}]")
+_DOTTED_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{MAX_DEPTH}}}")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,9 +31,9 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_text(path: Path) -> str:
     """A file's text, without a byte order mark and with plain line ends."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-        data = path.read_bytes()
+        with path.open("rb") as stream:  # a pipe has no size until it is read
+            if path.stat().st_size > MAX_BYTES or len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
@@ -37,16 +42,26 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _shallow_text(path: Path) -> str:
+    """The text of a JSON or TOML file, refused before any parser sees it if brackets or dotted keys nest too deep."""
+    text = read_text(path)
+    bare = _STRINGS_AND_COMMENTS.sub("", text)
+    depths = accumulate(1 if mark[0] in "[{" else -1 for mark in _BRACKETS.finditer(bare))
+    if any(depth > MAX_DEPTH for depth in depths) or _DOTTED_KEY.search(bare):
+        raise UsageError(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels.")
+    return text
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(_shallow_text(path))
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from error
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(_shallow_text(path))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON, or was cut short: {error}.") from error
 

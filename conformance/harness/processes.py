@@ -21,6 +21,12 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, 9, 0, 0, 0)
 
 
+def die_first() -> None:
+    """When memory runs out, have Linux end this process rather than one that holds the results."""
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+
+
 def kill_all(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):

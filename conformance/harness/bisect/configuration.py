@@ -28,7 +28,7 @@ def _pip_files() -> list[Path]:
 
 
 def _pip_setting(name: str) -> str | None:
-    found = {}
+    found: dict[tuple[str, str], str] = {}
     for file in _pip_files():
         parser = configparser.RawConfigParser(strict=False)
         try:

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import url2pathname
 
 import requests
+from requests.auth import HTTPBasicAuth
 
 from conformance import __version__
 from conformance.harness.bisect.configuration import certificates
@@ -49,7 +50,7 @@ class Network:
     def __init__(self) -> None:
         self._session = requests.Session()
         self._session.headers["User-Agent"] = f"rnn-conformance/{__version__}"
-        self._credentials: dict[tuple[str, str], tuple[bytes, bytes]] = {}
+        self._credentials: dict[tuple[str, str], HTTPBasicAuth] = {}
 
     def admit(self, url: str) -> str:
         """An index's URL without its credentials, which are kept for requests to the same origin."""
@@ -69,7 +70,7 @@ class Network:
         user, _, host = parts.netloc.rpartition("@")
         if user:
             name, _, password = user.partition(":")
-            self._credentials[parts.scheme, host.lower()] = unquote(name).encode(), unquote(password).encode()
+            self._credentials[parts.scheme, host.lower()] = HTTPBasicAuth(*map(unquote_to_bytes, (name, password)))
         return parts._replace(netloc=host).geturl()
 
     def fetch(self, url: str, read: Callable[[requests.Response], _Result], accept: str = "*/*") -> _Result:

@@ -1,5 +1,6 @@
 """The process that runs one case and then ends. It speaks to its supervisor through files in a scratch folder."""
 
+import errno
 import faulthandler
 import gc
 import os
@@ -10,8 +11,9 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from conformance.harness.errors import DiskFull
 from conformance.harness.plugin.jobs import Job, Reply
-from conformance.harness.processes import die_with_parent
+from conformance.harness.processes import die_first, die_with_parent
 from conformance.harness.results.outcome import stages
 
 JOB, STAGES, OUTPUT, REPLY = "job.json", "stages", "output", "reply.json"
@@ -24,6 +26,7 @@ def _prepare(folder: Path) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.setpgid(0, 0)  # a target that signals its process group must not reach the supervisor
     die_with_parent()
+    die_first()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     output = os.open(folder / OUTPUT, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
@@ -41,6 +44,8 @@ def main(folder: Path) -> NoReturn:
         from conformance.harness.plugin.execute import execute
 
         reply = Reply(result=execute(Job.model_validate_json((folder / JOB).read_bytes()))[0])
+    except DiskFull as error:
+        reply = Reply(broken=f"{error} ({os.strerror(errno.ENOSPC)})")
     except BaseException:
         reply = Reply(broken=traceback.format_exc())
     try:

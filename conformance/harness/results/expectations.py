@@ -39,20 +39,24 @@ class Expectation(_Table):
     link: str | None = None
     versions: dict[str, Specifier] = {}
     cpu: Words = Field(default=[], description="Features that the CPU must have, or with a leading ! must lack.")
-    shim: str | None = Field(default=None, description="A shim that must be on.")
+    shim: str | None = Field(default=None, description="A shim that must be on, or with a leading ! must be off.")
     build: str | None = Field(default=None, description="The build of torch: cpu, cuda or rocm.")
 
     def holds(self, versions: dict[str, Version], environment: Environment, shims: Sequence[str]) -> bool:
         conditions = [
-            self.shim is None or self.shim.lower() in shims,
+            self.shim is None or _met(self.shim, shims),
             self.build is None or self.build.lower() == environment.torch_build,
-            *((word.lower().lstrip("!") in environment.cpu_features) != word.startswith("!") for word in self.cpu),
+            *(_met(word, environment.cpu_features) for word in self.cpu),
             *(
                 name.lower() in versions and SpecifierSet(specifier).contains(versions[name.lower()], prereleases=True)
                 for name, specifier in self.versions.items()
             ),
         ]
         return all(conditions)
+
+
+def _met(word: str, present: Sequence[str]) -> bool:
+    return (word.lower().lstrip("!") in present) != word.startswith("!")
 
 
 class ExpectationFile(_Table):

@@ -1,5 +1,6 @@
 """oneDNN's LSTM layer as an operator that keeps its workspace, whatever the grad mode around it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 aten = torch.ops.aten
 _LSTM = 2
 _PAGE = 4096
-# Workspace sizes that the formula did not foretell. After one, we no longer know which part is scratch.
+# Workspace sizes that the formula did not foretell. Such a workspace works only in its own memory.
 _foreign_layouts: set[int] = set()
 
 
@@ -33,53 +34,75 @@ def workspace_bytes(x: Tensor, h: Tensor) -> int:
     return sum(_workspace_parts(x, h))
 
 
-def _fit(workspace: Tensor, x: Tensor, h: Tensor) -> Tensor:
-    """The workspace at the size that tracing foretold, with its scratch zeroed."""
+def _without_scratch(workspace: Tensor, x: Tensor, h: Tensor) -> Tensor:
+    """Shrinking keeps the memory. So the scratch lies behind the tensor, where writing to it changes no argument."""
     filled, scratch = _workspace_parts(x, h)
-    if len(workspace) != filled + scratch:
-        _foreign_layouts.add(len(workspace))
-        return workspace.resize_(filled + scratch)  # shrinking keeps the memory, should oneDNN want more
-    workspace[filled:].zero_()
-    return workspace
+    _foreign_layouts.update({len(workspace)} - {filled + scratch})
+    return workspace.resize_(filled)
 
 
-@torch.library.custom_op("rnn_conformance::onednn_lstm", mutates_args=(), device_types="cpu")
-def onednn_lstm(
-    x: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor, h: Tensor, c: Tensor, reverse: bool, train: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _with_scratch(workspace: Tensor, x: Tensor, h: Tensor) -> Tensor:
+    """A copy of a workspace, such as a hook on saved tensors makes, has lost the memory behind it."""
+    size = workspace_bytes(x, h)
+    if not workspace.storage_offset() and workspace.untyped_storage().nbytes() in (size, *_foreign_layouts):
+        return workspace
+    if _foreign_layouts:
+        raise RuntimeError("this oneDNN's LSTM workspace has a layout that we do not know, so it cannot be copied")
+    return torch.cat([workspace, workspace.new_empty(size - len(workspace))])
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """One direction of one layer: the output, both final states and, with `train`, the workspace."""
-    tensors = [tensor.detach().contiguous() for tensor in (x, w_ih, w_hh, b_ih, b_hh, h, c)]
+    *tensors, reverse, train = arguments
+    x, h = tensors[0], tensors[5]
+    dense = [(tensor.detach() if tensor.requires_grad else tensor).contiguous() for tensor in tensors]
     with torch.set_grad_enabled(train):  # the kernel reads the grad mode, and ignores its own `train`
-        output, last_h, last_c, workspace = aten.mkldnn_rnn_layer(
-            *tensors, reverse, [], _LSTM, h.shape[-1], 1, True, False, False, train
+        output, last_h, last_c, workspace = aten.mkldnn_rnn_layer.default(
+            *dense, reverse, [], _LSTM, h.shape[-1], 1, True, False, False, train
         )
-    return (output, last_h, last_c, _fit(workspace, x, h) if train else x.new_empty(0, dtype=torch.uint8))
+    return output, last_h, last_c, _without_scratch(workspace, x, h) if train else x.new_empty(0, dtype=torch.uint8)
 
 
-@onednn_lstm.register_fake
-def _(
-    x: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor, h: Tensor, c: Tensor, reverse: bool, train: bool
-) -> Any:
-    size = workspace_bytes(x, h) if train else 0
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    x, *_, h, c, _, train = arguments
+    size = _workspace_parts(x, h)[0] if train else 0
     output = x.new_empty(*x.shape[:2], h.shape[-1])
     return output, h.new_empty(h.shape), c.new_empty(c.shape), x.new_empty(size, dtype=torch.uint8)
 
 
-@torch.library.custom_op("rnn_conformance::onednn_lstm_backward", mutates_args=(), device_types="cpu")
-def onednn_lstm_backward(tensors: list[Tensor], workspace: Tensor, reverse: bool) -> list[Tensor]:
+def _gradients(tensors: list[Tensor], workspace: Tensor, reverse: bool) -> list[Tensor]:
     """`tensors` are the seven inputs, the three results and their gradients. Gives the inputs' gradients."""
-    dense = [tensor.contiguous() for tensor in tensors]
-    options: tuple[Any, ...] = (reverse, _LSTM, tensors[5].shape[-1], 1, True, True, False, [], False)
-    found = aten.mkldnn_rnn_layer_backward(*dense, *options, workspace)
-    # An operator must leave its arguments as they were, and zeroing the scratch again is cheaper than a copy.
-    if not _foreign_layouts:
-        workspace.data[_workspace_parts(tensors[0], tensors[5])[0] :].zero_()
-    return [gradient.clone() if index == 4 else gradient for index, gradient in enumerate(found)]
+    dense, h = [tensor.contiguous() for tensor in tensors], tensors[5]
+    options: tuple[Any, ...] = (reverse, _LSTM, h.shape[-1], 1, True, True, False, [], False)
+    found = aten.mkldnn_rnn_layer_backward.default(*dense, *options, _with_scratch(workspace, tensors[0], h))
+    return [*found[:4], found[4].clone(), *found[5:]]
 
 
-@onednn_lstm_backward.register_fake
-def _(tensors: list[Tensor], workspace: Tensor, reverse: bool) -> list[Tensor]:
+def _fake_gradients(tensors: list[Tensor], workspace: Tensor, reverse: bool) -> list[Tensor]:
     return [tensor.new_empty(tensor.shape) for tensor in tensors[:7]]
+
+
+def _operator(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Without `custom_op`, whose checks on every call cost a small LSTM a tenth of its time."""
+    torch.library.define(f"rnn_conformance::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"rnn_conformance::{name}", "cpu", kernel)
+    torch.library.register_fake(f"rnn_conformance::{name}", fake)
+    return getattr(torch.ops.rnn_conformance, name).default
+
+
+onednn_lstm = _operator(
+    "onednn_lstm",
+    "(Tensor x, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh, Tensor h, Tensor c, bool reverse, bool train)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    _forward,
+    _fake_forward,
+)
+onednn_lstm_backward = _operator(
+    "onednn_lstm_backward",
+    "(Tensor[] tensors, Tensor workspace, bool reverse) -> Tensor[]",
+    _gradients,
+    _fake_gradients,
+)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -94,4 +117,4 @@ def _backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
     return (*onednn_lstm_backward([*tensors, *gradients[:3]], workspace, ctx.reverse), None, None)
 
 
-onednn_lstm.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd(onednn_lstm, _backward, setup_context=_save)
