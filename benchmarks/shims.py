@@ -20,13 +20,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from benchmarks.tables import print_head, print_row, seconds
 from conformance import shims
 from conformance.harness import compat
 from conformance.harness.errors import describe
 
 KINDS = {"RNN": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
 SIZES = ((64, 8), (256, 32))  # hidden size and batch
-ROUNDS = 25
+ROUNDS, STEP_SECONDS = 7, 2  # steps alternate for at least so many rounds, and so long
 
 
 def route(name: str) -> AbstractContextManager[Any]:
@@ -48,12 +49,6 @@ def training_step(model: Callable[..., Any], owner: nn.Module, x: torch.Tensor) 
     return step
 
 
-def seconds(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
-
-
 def peak_bytes(step: Callable[[], None]) -> int:
     """The most memory that PyTorch's allocator holds during a step, beyond what it held before."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
@@ -66,55 +61,54 @@ def peak_bytes(step: Callable[[], None]) -> int:
     return peak
 
 
-def measure(name: str, kind: str, hidden: int, batch: int, lengths: list[int]) -> list[dict[str, float]] | str:
-    """For each length: seconds to compile a training step, and its time and memory over eager's."""
+def measure(name: str, kind: str, hidden: int, batch: int, length: int) -> tuple[object, ...]:
+    """Seconds to compile a training step, and its time and memory over eager's."""
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as cache, route(name):
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache)
         linear = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
         training_step(torch.compile(linear), linear, torch.ones(2, 3))()
-        rows = []
-        for length in lengths:
-            rnn, x = KINDS[kind](hidden, hidden, num_layers=2), torch.randn(length, batch, hidden)
-            compiled = training_step(torch.compile(rnn, fullgraph=True, dynamic=False), rnn, x)
-            eager = training_step(rnn, rnn, x)
-            try:
-                compiling = seconds(compiled)
-            except Exception as error:
-                return describe(error).splitlines()[0][:70]
-            eager()
-            ratio = statistics.median(seconds(compiled) / seconds(eager) for _ in range(ROUNDS))
-            rnn.zero_grad()
-            ours = peak_bytes(compiled)
-            rnn.zero_grad()
-            rows.append({"compile": compiling, "step": ratio, "memory": ours / peak_bytes(eager)})
-        return rows
+        rnn, x = KINDS[kind](hidden, hidden, num_layers=2), torch.randn(length, batch, hidden)
+        compiled = training_step(torch.compile(rnn, fullgraph=True, dynamic=False), rnn, x)
+        eager = training_step(rnn, rnn, x)
+        try:
+            compiling = seconds(compiled)
+        except Exception as error:
+            return f"fails: {describe(error).splitlines()[0][:70]}", "", ""
+        eager()
+        ratios: list[float] = []
+        until = time.monotonic() + STEP_SECONDS
+        while len(ratios) < ROUNDS or time.monotonic() < until:
+            ratios.append(seconds(compiled) / seconds(eager))
+        rnn.zero_grad()
+        ours = peak_bytes(compiled)
+        rnn.zero_grad()
+        return compiling, statistics.median(ratios), ours / peak_bytes(eager)
 
 
-def row(name: str, kind: str, hidden: int, batch: int, lengths: list[int]) -> None:
+def row(name: str, kind: str, hidden: int, batch: int, length: int) -> None:
+    """In a process of its own, since a later length could reuse the C++ kernels of an earlier one."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        found = process.submit(measure, name, kind, hidden, batch, lengths).result()
-    for index, length in enumerate(lengths):
-        if isinstance(found, str):
-            cells = f"fails: {found} | |"
-        else:
-            cells = "{compile:.2f} | {step:.2f} | {memory:.2f}".format(**found[index])
-        print(f"| {name} | {kind} | {hidden}, {batch} | {length} | {cells} |", flush=True)
+        print_row(
+            name,
+            kind,
+            f"{hidden}, {batch}",
+            length,
+            *process.submit(measure, name, kind, hidden, batch, length).result(),
+        )
 
 
 def main(parts: list[str]) -> None:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    print(f"torch {torch.__version__}, one thread\n")
-    print("| Route | RNN | Hidden, batch | Length | Compile, s | Step / eager | Peak memory / eager |")
-    print("|---|---|---|--:|--:|--:|--:|")
+    print(f"torch {torch.__version__}, one thread")
+    print_head("Route", "RNN", "Hidden, batch", "Length", "Compile, s", "Step / eager", "Peak memory / eager")
     for hidden, batch in SIZES:
         for kind in KINDS:
-            # In one process, a later length could reuse the C++ kernels of an earlier one.
-            for length in [8, 32, 512] * ("compile" in parts and kind == "GRU") + [128] * ("step" in parts):
-                row("shims", kind, hidden, batch, [length])
+            for length in sorted([8, 32, 512] * ("compile" in parts) + [128] * ("step" in parts)):
+                row("shims", kind, hidden, batch, length)
         if "others" in parts:
             for name, kind in (("stock", "GRU"), ("stock", "LSTM"), ("patches", "GRU")):
-                row(name, kind, hidden, batch, [32 if (hidden, batch) == SIZES[0] else 8])
+                row(name, kind, hidden, batch, 32 if (hidden, batch) == SIZES[0] else 8)
 
 
 if __name__ == "__main__":

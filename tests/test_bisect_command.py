@@ -226,3 +226,16 @@ def test_each_case_of_a_glob_is_located_in_a_vendors_package(in_process, answer,
         ("rnn/values/lstm-uni-l1-f32", "1.2", "error", "wrong"),
     ]
     assert answer()["unchanged"] == ["rnn/values/tanh-uni-l1-f32"]
+
+
+@pytest.mark.slow
+def test_the_release_of_onnxscript_that_fixed_the_gru(in_process, answer, monkeypatch):
+    """With real releases, from the package index that this machine has configured."""
+    monkeypatch.undo()
+    status, output = in_process(
+        *("bisect", "--package", "onnxscript", "--old", "0.6.0", "--new", "0.7.2", "--cache-dir", "cache"),
+        *("--target", "onnx", "--case", "rnn/values/gru-bi-l2-f32"),
+    )
+    assert status == 0, output
+    assert boundary(answer()) == ("0.7.0", "0.7.1", [])
+    assert "microsoft/onnxscript/compare/v0.7.0...v0.7.1" in output

@@ -1,11 +1,14 @@
-"""Writes the files that are derived from the code: the report's schema and the list of requirements."""
+"""Writes the files that are derived from the code: the report's schema, and the lists of requirements and faults."""
 
 import json
 from itertools import groupby
 from pathlib import Path
 from sys import modules
 
-from conformance.harness.files import write_atomically
+from conformance.harness.files import read_toml, validated, write_atomically
+from conformance.harness.plugin.selection import choose_targets, plan
+from conformance.harness.plugin.settings import Settings
+from conformance.harness.results.expectations import SHIPPED, ExpectationFile
 from conformance.harness.results.report import Report
 from conformance.harness.spec.catalog import catalog
 
@@ -14,6 +17,12 @@ INTRODUCTION = """# Requirements
 
 Generated from the docstrings by `tox -e generate`. `rnn-conformance list cases --case 'rnn/state/*'` prints the ids of
 a topic. A requirement applies to every RNN type that has its feature.
+"""
+FAULTS = """# Known faults in PyTorch
+
+Generated from the [expectations](formats.md#expectations) by `tox -e generate`. To see a fault, give its options to
+`rnn-conformance run`. Given to `rnn-conformance repro`, they write [a script](vendors.md#3-report-a-failure) for a
+bug report. `CPU !bf16` means a CPU without bfloat16 kernels.
 """
 
 
@@ -30,10 +39,37 @@ def requirements() -> str:
     return "\n".join(lines)
 
 
+def faults() -> str:
+    """Each reason once, with the first case and target of the standard level that its first entry covers."""
+    settings = Settings()
+    jobs = plan(settings, choose_targets(settings))
+    rows: dict[str, str] = {}
+    for file in sorted(SHIPPED.glob("*.toml")):
+        entries = validated(ExpectationFile, read_toml(file), file).expect
+        for position, entry in enumerate(entries):
+            covered = [job for job in jobs if entry.covers(job.case, job.target)]
+            own = [job for job in covered if not any(e.covers(job.case, job.target) for e in entries[:position])]
+            if job := next(iter(own or covered), None):
+                shim = f" --shim {entry.shim}" if entry.shim and not entry.shim.startswith("!") else ""
+                only = [f"{name} {specifier}" for name, specifier in entry.versions.items()]
+                only += [f"CPU {word}" for word in entry.cpu] + [f"{entry.build} build"] * bool(entry.build)
+                link = f" ([report]({entry.link}))" if entry.link else ""
+                cells = [
+                    entry.reason.replace("_", "\\_") + link,
+                    entry.verdict,
+                    ", ".join(f"`{word}`" for word in only),
+                ]
+                rows.setdefault(
+                    entry.reason, f"| {' | '.join(cells)} | `--target {job.target} --case {job.case}{shim}` |"
+                )
+    return "\n".join([FAULTS, "| Fault | Verdict | Only with | Options |", "|---|---|---|---|", *rows.values(), ""])
+
+
 def generated() -> dict[Path, str]:
     return {
         ROOT / "fixtures" / "report.schema.json": json.dumps(Report.model_json_schema(), indent=1) + "\n",
         ROOT / "docs" / "requirements.md": requirements(),
+        ROOT / "docs" / "faults.md": faults(),
     }
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.onnx_autocast import explicit_autocast
 from conformance.shims.mechanism.patching import attribute, together
 
 _HAS_EXPORTER = find_spec("onnxscript") is not None
@@ -38,11 +37,7 @@ def patch() -> AbstractContextManager[None]:
             registry.register_op(operator, translation)
         return registry
 
-    passes = import_module("torch.onnx._internal.exporter._fx_passes")
-    patches = [
-        attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib)),
-        attribute(passes, "decompose_with_registry", explicit_autocast()(passes.decompose_with_registry)),
-    ]
+    patches = [attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib))]
     if find_spec(_SWAPS):
         patches.append(attribute(import_module(_SWAPS), "_register_rnn_while_loop_decomposition", _no_swap))
     return together(*patches)

@@ -12,8 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._decomp import decompositions
+from torch.export import exported_program
 
 from conformance.shims import Claim, Shim
+from conformance.shims.kernels.autocast import explicit_autocast
 from conformance.shims.kernels.layer_op import rnn_layer
 from conformance.shims.kernels.layer_scan import scan_layer
 from conformance.shims.kernels.tracing import graph_leaves_the_process, result_dtypes
@@ -67,7 +69,11 @@ def one_layer_lstm(
 
 
 def patch() -> AbstractContextManager[None]:
-    return together(*(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm)))
+    retrace = explicit_autocast()(exported_program._decompose_exported_program)
+    return together(
+        *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm)),
+        attribute(exported_program, "_decompose_exported_program", retrace),
+    )
 
 
 shim = Shim(
@@ -77,7 +83,7 @@ shim = Shim(
     claims=[
         Claim("rnn/dynamic/*", ["compile", "inductor", "export", "export-strict", "export-core", "aoti"]),
         Claim("guards/{recompiles/lengths,tracing/unrolling}-*", ["compile", "inductor"]),
-        Claim(["rnn/graph/size-*", "rnn/options/strided-*"], "export-core"),
+        Claim(["rnn/graph/size-*", "rnn/options/strided-*", "rnn/precision/autocast-*"], "export-core"),
         Claim("meta/kernels/symbolic-dense-*", "eager"),
     ],
     needs=["onednn"],

@@ -42,6 +42,9 @@ class Expectation(_Table):
     shim: str | None = Field(default=None, description="A shim that must be on, or with a leading ! must be off.")
     build: str | None = Field(default=None, description="The build of torch: cpu, cuda or rocm.")
 
+    def covers(self, case: str, target: str) -> bool:
+        return matches(target, *self.target) and matches(case, *self.case)
+
     def holds(self, versions: dict[str, Version], environment: Environment, shims: Sequence[str]) -> bool:
         conditions = [
             self.shim is None or _met(self.shim, shims),
@@ -93,7 +96,7 @@ class Expectations(BaseModel):
 
     def lookup(self, case: str, target: str) -> Expected | None:
         for entry in self.entries:
-            if matches(target, *entry.target) and matches(case, *entry.case):
+            if entry.covers(case, target):
                 return Expected(verdict=entry.verdict, stage=entry.stage, reason=entry.reason, link=entry.link)
         return None
 

@@ -1,7 +1,7 @@
-"""Autocast for RNN operators that the ONNX exporter keeps whole.
+"""Autocast for RNN operators when an exported program is traced again, as `run_decompositions` and ONNX export do.
 
-Autocast acts on the products inside an RNN, not on the operator. So an operator that is not decomposed loses its
-casts, and gives other dtypes than the graph around it expects. Here the casts are recorded around it.
+Autocast acts on the products inside an RNN, not on the operator. That trace keeps the operator whole, or decomposes it
+below autocast, so it gives other dtypes than the graph around it expects. Here the casts are recorded around it.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def _autocast(name: str, x: Tensor, hx: Any, params: list[Tensor], *options: Any
 
 @contextmanager
 def explicit_autocast() -> Iterator[None]:
-    """Eager calls would see this too, so it is for the exporter's own retracing alone."""
+    """Eager calls would see this too, so it is for that second trace alone."""
     library = torch.library.Library("aten", "IMPL")
     try:
         for name in ("rnn_tanh", "rnn_relu", "gru", "lstm"):

@@ -1,0 +1,74 @@
+"""Whether verdicts depend on order, workers, load or the CPU's instruction set, and whether memory stays flat.
+
+python -m benchmarks.steadiness [NAME...] [--rnn-OPTION=VALUE...], where a name is one of RUNS. Each run is the
+standard level in an order of its own. This file is also the pytest plugin that shuffles it.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.tables import print_head, print_row
+from conformance.harness.results.report import Report
+from conformance.harness.results.text import headline
+
+RUNS = {"two": 2, "one": 1, "none": 0, "load": 2, "avx2": 2}  # workers, by name
+_ORDER = "RNN_CONFORMANCE_ORDER"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    random.Random(os.environ[_ORDER]).shuffle(items)
+
+
+def lasting_megabytes(root: psutil.Process) -> float:
+    """Held by the controller, the workers and the supervisors. A case's own process ends with it."""
+    total, pending = 0, [root]
+    while pending:
+        with suppress(psutil.Error):
+            process = pending.pop()
+            total += process.memory_info().rss
+            pending += [] if "supervisor" in " ".join(process.cmdline()) else process.children()
+    return total / 1e6
+
+
+def run(name: str, options: list[str], folder: str) -> tuple[Report, list[float]]:
+    variables = {**os.environ, _ORDER: name, **({"ONEDNN_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {})}
+    command = [sys.executable, "-m", "pytest", "conformance", "-p", "benchmarks.steadiness", f"-n{RUNS[name]}"]
+    spinner = subprocess.Popen([sys.executable, "-c", "while True: pass" if name == "load" else ""])
+    try:
+        process = psutil.Popen([*command, f"--rnn-out={folder}", *options], env=variables, stdout=subprocess.DEVNULL)
+        memory = []
+        while process.poll() is None:
+            memory.append(lasting_megabytes(process))
+            time.sleep(2)
+    finally:
+        spinner.kill()
+    return Report.read(Path(folder, "report.json")), memory
+
+
+def main(arguments: list[str]) -> int:
+    """Expectations fix the verdict and the stage of every case, so runs that meet the same ones are identical."""
+    options, surprises = [word for word in arguments if word.startswith("-")], []
+    print_head("Run", "Workers", "Verdicts", "Not as expected", "MB after a quarter", "MB near the end")
+    for name in [word for word in arguments if word not in options] or RUNS:
+        with tempfile.TemporaryDirectory() as folder:
+            report, memory = run(name, options, folder)
+        different = [f"{name}: {headline(result)}: {result.message}" for result in report.results if result.differs]
+        surprises += different + [f"{name}: incomplete"] * (not report.complete)
+        early, late = (round(memory[int(len(memory) * part)]) for part in (0.25, 0.95))
+        print_row(name, RUNS[name], len(report.results), len(different), early, late)
+    print(*surprises, sep="\n")
+    return int(bool(surprises))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
