@@ -26,7 +26,7 @@ class DiskFull(UsageError):
 
 def says_disk_is_full(text: str) -> bool:
     """Compilers and installers pass the system's words on, but not its error number."""
-    return any(os.strerror(number) in text for number in (errno.ENOSPC, errno.EDQUOT))
+    return any(os.strerror(number) in text for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

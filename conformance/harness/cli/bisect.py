@@ -59,7 +59,9 @@ def bisect(
         device=device,
         seed=seed,
         timeout=timeout,
-    ).checked()
+    )
+    if target or case or script or not dry_run:
+        question.checked()
     cache, network, folder = Cache(cache_dir, cache_limit), Network(), out or Path("rnn-results")
     console, log = plain_console(soft_wrap=True), plain_console(soft_wrap=True, stderr=True)
     worker_count(workers)
