@@ -56,14 +56,10 @@ shim = Shim(
         Claim(["rnn/gradients/only-*-lstm", "rnn/models/speaker-encoder-training"], ["compile", "inductor"]),
         Claim("rnn/inputs/sequence-lstm", ["compile", "inductor"]),
         Claim(
-            [
-                "rnn/{values,options}/lstm-*-bf16*",
-                "rnn/options/size-batch0-lstm",
-                "rnn/precision/autocast-lstm",
-                "rnn/models/speaker-encoder-autocast",
-            ],
+            ["rnn/{values,options}/lstm-*-bf16*", "rnn/options/size-batch0-lstm"],
             ["compile", "inductor", "export-core", "aoti"],
         ),
+        Claim(["rnn/precision/autocast-lstm", "rnn/models/speaker-encoder-autocast"], ["compile", "inductor", "aoti"]),
     ],
     has_fault=lambda: raises(train_once),
 )

@@ -83,7 +83,8 @@ shim = Shim(
     claims=[
         Claim("rnn/dynamic/*", ["compile", "inductor", "export", "export-strict", "export-core", "aoti"]),
         Claim("guards/{recompiles/lengths,tracing/unrolling}-*", ["compile", "inductor"]),
-        Claim(["rnn/graph/size-*", "rnn/options/strided-*", "rnn/precision/autocast-*"], "export-core"),
+        Claim(["rnn/graph/size-*", "rnn/options/strided-*"], "export-core"),
+        Claim(["rnn/precision/autocast-*", "rnn/models/speaker-encoder-autocast"], "export-core"),
         Claim("meta/kernels/symbolic-dense-*", "eager"),
     ],
     needs=["onednn"],
