@@ -30,6 +30,7 @@ def verdict(isolator):
     ("target", "case", "expected", "words"),
     [
         ("openvino-compile", "rnn/values/lstm-uni-l1-f32", "fallback", "aten::mkldnn_rnn_layer"),
+        ("openvino-compile", "rnn/values/tanh-uni-l1-f32", "pass", ""),
         ("openvino-export", GRU, "pass", ""),
         ("openvino-onnx", GRU, "pass", ""),
         ("tract", GRU, "pass", ""),
@@ -103,8 +104,9 @@ def test_a_socket_worker_on_loopback(command, tmp_path):
         ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: result 0 is off"),
         (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch ran ['aten::gru']"),
         ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: result 0 is off"),
+        (adapter("doubles", "forwarding_adapter"), "rnn/gradients/all-gru", "model.pt", "FAILED: gradient 0 is off"),
     ],
-    ids=["onnx", "compile", "export"],
+    ids=["onnx", "compile", "export", "gradient"],
 )
 def test_repro_shows_the_failure_without_the_suite(in_process, tmp_path, target, case, file, words):
     status, output = in_process("repro", "--target", target, "--case", case, "--out", "bug")

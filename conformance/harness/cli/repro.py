@@ -51,5 +51,5 @@ def repro(
         print(printable(f"Run without this suite, it ends with: {last_line}"))
         return
     print(printable(f"Run without this suite, it does not show the failure ({last_line})."))
-    print("It replays forward calls only, and a copy of the adapter that may import just the three factories from us.")
+    print("It replays calls on an unchanged model, with an adapter that may import just our three factories.")
     raise Exit(1)

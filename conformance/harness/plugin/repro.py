@@ -58,6 +58,7 @@ def write_script(job: Job, result: Result, report: Report, folder: Path) -> None
         options=ascii(job.options),
         backend=ascii(getattr(target, "backend", "")),
         allow_rnn=not job.case.startswith(("guards/capture/", "guards/breaks/")),
+        keeps_results=result.verdict == Verdict.WRONG,
         legacy=getattr(target, "exporter", "") == "legacy",
         fallback=re.findall(r"\w+::\w+", result.message) if result.verdict == Verdict.FALLBACK else [],
     )

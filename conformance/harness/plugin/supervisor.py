@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -145,7 +146,11 @@ def serve(forks: bool, scratch: Path) -> None:
     supervisor = Supervisor(forks, scratch, [requests, replies])
     try:
         for line in requests:
-            print(supervisor.run(Job.model_validate_json(line)).model_dump_json(), file=replies, flush=True)
+            try:
+                reply = supervisor.run(Job.model_validate_json(line))
+            except Exception:
+                reply = Reply(broken=traceback.format_exc())
+            print(reply.model_dump_json(), file=replies, flush=True)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _kill_descendants()

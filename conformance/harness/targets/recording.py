@@ -1,14 +1,15 @@
 """A subject that saves what a case does to a target, before each step, so that a crash loses nothing."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from conformance.harness.spec.compare import ELEMENT_FACTOR, FLOOR, tolerance
-from conformance.harness.spec.oracle import Oracle
+from conformance.harness.spec.oracle import Oracle, Truth
 from conformance.harness.spec.source import save_model
 from conformance.harness.spec.trees import copies, leaves
 from conformance.harness.targets.base import Dims, Inputs, Program, Target
@@ -44,15 +45,24 @@ class RecordingSubject(Subject):
         if model is not self._model:
             self._start(model, (), ())
         built = super().keep(model, program)
-        built.before_call = self._record
+        built.before_call, built.before_backward = self._record, self._record_backward
         return built
 
     def _record(self, inputs: Inputs) -> None:
         with suppress(Exception):  # the oracle has no answer for a bad input, or for random dropout
             assert self._oracle is not None
-            truth = self._oracle(*inputs)
-            eps, limit = tolerance(truth)
-            bounds = {"limit": eps * limit, "floor": FLOOR, "element_factor": ELEMENT_FACTOR}
-            expected = list(copies(leaves(truth.values)))
-            self._data["calls"].append({"inputs": copies(inputs), "expected": expected, "dtype": truth.dtype, **bounds})
+            self._data["calls"].append({"inputs": copies(inputs), **_as_data(self._oracle(*inputs))})
             torch.save(self._data, self._folder / "data.pt")
+
+    def _record_backward(self, inputs: Inputs, cotangents: Sequence[Tensor | None]) -> None:
+        with suppress(Exception):
+            assert self._oracle is not None
+            known = {"cotangents": list(cotangents), "sources": self._oracle.sources(inputs)}
+            self._data["calls"][-1]["backward"] = {**known, **_as_data(self._oracle.gradients(inputs, cotangents))}
+            torch.save(self._data, self._folder / "data.pt")
+
+
+def _as_data(truth: Truth) -> dict[str, Any]:
+    eps, limit = tolerance(truth)
+    bounds = {"limit": eps * limit, "floor": FLOOR, "element_factor": ELEMENT_FACTOR}
+    return {"expected": list(copies(leaves(truth.values))), "dtype": truth.dtype, **bounds}

@@ -26,6 +26,7 @@ class Built:
         self._calls: dict[str, Inputs] = {}
         self._differentiated = False
         self.before_call: Callable[[Inputs], None] = lambda inputs: None
+        self.before_backward: Callable[[Inputs, Sequence[Tensor | None]], None] = lambda inputs, cotangents: None
 
     @property
     def module(self) -> nn.Module:
@@ -50,6 +51,7 @@ class Built:
     ) -> tuple[Tensor, ...]:
         """The gradients of the named inputs and weights."""
         self._differentiated = True
+        self.before_backward(inputs, cotangents)
         wanted = sources(self.module, inputs)
         frozen = [name for name in names if name not in wanted]
         require(not frozen, f"no gradient can reach {', '.join(frozen)}")
