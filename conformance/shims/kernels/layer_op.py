@@ -41,7 +41,12 @@ def _(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extr
     return output, inputs.new_empty(0 if c is None else c.shape), saved
 
 
-@torch.library.custom_op("rnn_conformance::rnn_layer_backward", mutates_args=())
+@torch.library.custom_op(
+    "rnn_conformance::rnn_layer_backward",
+    mutates_args=(),
+    schema="(str kind, Tensor output, Tensor saved, Tensor h, Tensor? c, Tensor w_hh, Tensor? extra, bool reverse, "
+    "Tensor d_output, Tensor d_c) -> Tensor[]",  # torch 2.6 cannot infer it
+)
 def rnn_layer_backward(
     kind: str,
     output: Tensor,

@@ -84,7 +84,11 @@ def _eager_layer(name: str, batch_sizes: Tensor, tensors: list[Tensor], has_bias
         return getattr(torch, name)(data, batch_sizes, hx, weights, has_biases, 1, 0.0, True, bidirectional)
 
 
-@torch.library.custom_op("rnn_conformance::packed_rnn_layer", mutates_args=())
+# Spelled out, since torch 2.6 cannot infer a schema from list[Tensor].
+_LAYER = "str name, Tensor batch_sizes, Tensor[] tensors, bool has_biases, bool bidirectional"
+
+
+@torch.library.custom_op("rnn_conformance::packed_rnn_layer", mutates_args=(), schema=f"({_LAYER}) -> Tensor[]")
 def packed_layer(
     name: str, batch_sizes: Tensor, tensors: list[Tensor], has_biases: bool, bidirectional: bool
 ) -> list[Tensor]:
@@ -99,7 +103,9 @@ def _(name: str, batch_sizes: Tensor, tensors: list[Tensor], has_biases: bool, b
     return [output, *(state.new_empty(state.shape) for state in states)]
 
 
-@torch.library.custom_op("rnn_conformance::packed_rnn_layer_backward", mutates_args=())
+@torch.library.custom_op(
+    "rnn_conformance::packed_rnn_layer_backward", mutates_args=(), schema=f"({_LAYER}, Tensor[] gradients) -> Tensor[]"
+)
 def packed_layer_backward(
     name: str,
     batch_sizes: Tensor,

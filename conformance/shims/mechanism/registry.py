@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from conformance.harness.errors import UsageError, suggestion
+from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
 from conformance.harness.loading import advertised, load_object
 from conformance.shims.mechanism.shim import Shim
 
@@ -21,7 +21,10 @@ def available() -> list[str]:
 @cache
 def load(reference: str) -> Shim:
     if reference.lower() in BUILTIN:
-        return importlib.import_module(f"conformance.shims.{reference.lower().replace('-', '_')}").shim
+        try:
+            return importlib.import_module(f"conformance.shims.{reference.lower().replace('-', '_')}").shim
+        except Exception as error:  # shims reach into torch's private API
+            raise Unavailable(f"The shim {reference} does not load with this torch: {describe(error)}") from error
     if ":" not in reference and reference not in available():
         known = ["all", *available()]
         raise UsageError(
