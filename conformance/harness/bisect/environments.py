@@ -46,6 +46,12 @@ def current() -> Environment:
     return Environment(sys.executable, borrowed=[str(PACKAGE.parent)], variables={"PYTHONPATH": path})
 
 
+def _existing(python: str) -> Environment:
+    """conda-forge's Inductor finds its headers through a variable that only activation sets."""
+    prefix = next((folder for folder in Path(python).parents[:2] if (folder / "conda-meta").is_dir()), None)
+    return Environment(python, variables={"CONDA_PREFIX": str(prefix)} if prefix else {})
+
+
 class Environments:
     """A wheel gets a virtual environment that sees this one behind it. An interpreter is used as it is."""
 
@@ -53,7 +59,7 @@ class Environments:
         self._package, self._downloads, self._installer, self._scratch = package, downloads, installer, scratch
 
     def make(self, build: Build, folder: Path, needs_suite: bool) -> Environment:
-        environment = Environment(build.python) if build.python else self._install(build, folder)
+        environment = _existing(build.python) if build.python else self._install(build, folder)
         if needs_suite:
             environment.suite = [str(self._suite)]
             environment.borrowed = self._suite_dependencies(build.python) if build.python else []

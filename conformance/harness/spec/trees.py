@@ -11,7 +11,8 @@ class Flat(tuple):
 
 
 def leaves(tree: Any) -> list[Any]:
-    return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, tuple | list) else [tree]
+    """Models call this too, and torch 2.6 cannot trace a union of types."""
+    return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, (tuple, list)) else [tree]
 
 
 def outline(tree: Any) -> str:
