@@ -1,24 +1,22 @@
 """Compile time, step time and peak memory of a 2-layer RNN under Inductor, shimmed beside stock and eager.
 
-Every compilation runs in a new process with an empty cache, after one warm-up model that has no RNN. Steps of eager
-and compiled code alternate in one process. Only the ratios mean anything on another machine.
+Every compilation starts from empty caches, after one warm-up model that has no RNN. Steps of eager and compiled code
+alternate. Only the ratios mean anything on another machine.
 
-    python -m benchmarks.shims [compile] [step] [others]
+    python -m benchmarks.shims [shims] [patches] [stock]
 """
 
-import multiprocessing
-import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
 from torch import nn
+from torch._inductor import config
+from torch._inductor.utils import fresh_cache
 
 from benchmarks.tables import print_head, print_row, seconds
 from conformance import shims
@@ -27,6 +25,11 @@ from conformance.harness.errors import describe
 
 KINDS = {"RNN": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
 SIZES = ((64, 8), (256, 32))  # hidden size and batch
+ROWS = {
+    "shims": [(kind, *size, length) for size in SIZES for kind in KINDS for length in (8, 32, 128, 512)],
+    "patches": [(kind, *size, 8) for size in SIZES for kind in ("GRU", "LSTM")],
+    "stock": [("GRU", *SIZES[0], 32), ("GRU", *SIZES[1], 8), *(("LSTM", *size, 8) for size in SIZES)],  # it unrolls
+}
 ROUNDS, STEP_SECONDS = 7, 2  # steps alternate for at least so many rounds, and so long
 
 
@@ -61,13 +64,10 @@ def peak_bytes(step: Callable[[], None]) -> int:
     return peak
 
 
-def measure(name: str, kind: str, hidden: int, batch: int, length: int) -> tuple[object, ...]:
+def measure(kind: str, hidden: int, batch: int, length: int) -> tuple[object, ...]:
     """Seconds to compile a training step, and its time and memory over eager's."""
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as cache, route(name):
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache)
-        linear = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
-        training_step(torch.compile(linear), linear, torch.ones(2, 3))()
+    torch.compiler.reset()
+    with fresh_cache():
         rnn, x = KINDS[kind](hidden, hidden, num_layers=2), torch.randn(length, batch, hidden)
         compiled = training_step(torch.compile(rnn, fullgraph=True, dynamic=False), rnn, x)
         eager = training_step(rnn, rnn, x)
@@ -86,30 +86,17 @@ def measure(name: str, kind: str, hidden: int, batch: int, length: int) -> tuple
         return compiling, statistics.median(ratios), ours / peak_bytes(eager)
 
 
-def row(name: str, kind: str, hidden: int, batch: int, length: int) -> None:
-    """In a process of its own, since a later length could reuse the C++ kernels of an earlier one."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        print_row(
-            name,
-            kind,
-            f"{hidden}, {batch}",
-            length,
-            *process.submit(measure, name, kind, hidden, batch, length).result(),
-        )
-
-
-def main(parts: list[str]) -> None:
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+def main(routes: list[str]) -> None:
+    torch.set_num_threads(1)
     print(f"torch {torch.__version__}, one thread")
     print_head("Route", "RNN", "Hidden, batch", "Length", "Compile, s", "Step / eager", "Peak memory / eager")
-    for hidden, batch in SIZES:
-        for kind in KINDS:
-            for length in sorted([8, 32, 512] * ("compile" in parts) + [128] * ("step" in parts)):
-                row("shims", kind, hidden, batch, length)
-        if "others" in parts:
-            for name, kind in (("stock", "GRU"), ("stock", "LSTM"), ("patches", "GRU")):
-                row(name, kind, hidden, batch, 32 if (hidden, batch) == SIZES[0] else 8)
+    for name in routes:
+        with route(name), config.patch(compile_threads=1):
+            linear = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+            training_step(torch.compile(linear), linear, torch.ones(2, 3))()
+            for kind, hidden, batch, length in ROWS[name]:
+                print_row(name, kind, f"{hidden}, {batch}", length, *measure(kind, hidden, batch, length))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["compile", "step", "others"])
+    main(sys.argv[1:] or list(ROWS))

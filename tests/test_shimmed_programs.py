@@ -134,3 +134,23 @@ print("all three ran")
 """
     done = python("-c", script)
     assert "all three ran" in done.output, done.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_inductor_trains_a_stack_of_any_length_without_compiling_cpp(kind):
+    """The C++ compiler would take ten times as long as everything else."""
+    from torch._inductor.utils import run_and_get_code
+
+    rnn = kind(4, 6, 2)
+    with shims.applied("all"):
+        compiled = torch.compile(rnn, fullgraph=True, dynamic=True)
+        for length in (5, 9):
+            x = torch.randn(length, 3, 4)
+
+            def gradients(run, x=x):
+                return torch.autograd.grad(sum(end.square().sum() for end in leaves(run(x))), rnn.parameters())
+
+            got, code = run_and_get_code(gradients, compiled)
+            torch.testing.assert_close(got, gradients(rnn), rtol=1e-4, atol=1e-4)
+            assert code and not any("cpp_fused" in source for source in code)
