@@ -75,6 +75,7 @@ def measure(kind: str, hidden: int, batch: int, length: int) -> tuple[object, ..
             compiling = seconds(compiled)
         except Exception as error:
             return f"fails: {describe(error).splitlines()[0][:70]}", "", ""
+        compiling -= seconds(compiled)  # the first call also takes a step
         eager()
         ratios: list[float] = []
         until = time.monotonic() + STEP_SECONDS

@@ -36,7 +36,7 @@ def test_rnn_layer(kind, extra, reverse):
     width, gates = P if extra == (P, H) else H, GATES[kind] * H
     c = leaf(B, H) if kind == "lstm" else None
     arguments = (kind, leaf(T, B, gates), leaf(B, width), c, leaf(gates, width), extra and leaf(*extra), reverse)
-    assert gradcheck(lambda *given: rnn_layer(*given)[: 1 + (kind == "lstm")], arguments)
+    assert gradcheck(lambda *given: rnn_layer(*given)[:2], arguments)
     opcheck(rnn_layer, arguments)
     output, last_c, saved = rnn_layer(*detached(arguments))
     opcheck(rnn_layer_backward, (kind, output, saved, *detached(arguments[2:]), output + 1, last_c + 1))

@@ -45,8 +45,13 @@ def _layer(
         # A saved graph has no guard on strides, so it copies even an example that was contiguous.
         x = x.clone(memory_format=torch.contiguous_format) if loop is scan_layer else x.contiguous()
         inputs = nn.functional.linear(x.to(wide), w_ih, bias)
-        output, last_c = loop(kind, inputs, h, c, w_hh, extra, reverse)[:2]
-    results: list[Any] = [output, output.select(0, 0 if reverse else -1), last_c]
+        output, last = loop(kind, inputs, h, c, w_hh, extra, reverse)[:2]
+    # The gradient of a selection is as large as the whole output, so the operator gives the last h where it can.
+    results: list[Any] = [
+        output,
+        last if loop is rnn_layer and c is None else output.select(0, 0 if reverse else -1),
+        last,
+    ]
     return [result.to(dtype) for result, dtype in zip(results, dtypes, strict=False)]
 
 

@@ -18,13 +18,13 @@ def _buffers(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None) -> tuple[Te
 def rnn_layer(
     kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Every step's h, the last c (empty without one), and what the backward pass needs.
+    """Every step's h, the last c (or the last h, without a c), and what the backward pass needs.
 
     `inputs` has all biases added, but for the one that a GRU's reset gate scales. That one is `extra`, which for an
     LSTM is the projection.
     """
     output, saved = _buffers(kind, inputs, h, c)
-    layer, last_c = loops.Layer(h, c, w_hh, extra if kind == "lstm" else None, reverse), inputs.new_empty(0)
+    layer = loops.Layer(h, c, w_hh, extra if kind == "lstm" else None, reverse)
     with torch.inference_mode():  # spares each view and in-place call its bookkeeping
         if kind == "lstm":
             cell = loops.lstm_forward(layer, inputs, saved, output)
@@ -32,13 +32,14 @@ def rnn_layer(
             loops.gru_forward(layer, inputs, saved, output, inputs.new_zeros(()) if extra is None else extra)
         else:
             loops.plain_forward(layer, inputs, saved, output, kind)
-    return output, cell.clone(memory_format=torch.contiguous_format) if kind == "lstm" else last_c, saved
+    last = cell if kind == "lstm" else output[0 if reverse else -1]
+    return output, last.clone(memory_format=torch.contiguous_format), saved
 
 
 @rnn_layer.register_fake
 def _(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool) -> Any:
     output, saved = _buffers(kind, inputs, h, c)
-    return output, inputs.new_empty(0 if c is None else c.shape), saved
+    return output, inputs.new_empty((h if c is None else c).shape), saved
 
 
 @torch.library.custom_op(
@@ -62,6 +63,9 @@ def rnn_layer_backward(
     """The gradients of `inputs`, `h`, `c`, `w_hh` and `extra`. Those of absent ones are empty."""
     layer = loops.Layer(h, c, w_hh, extra if kind == "lstm" else None, reverse)
     d_extra, size = output.new_empty(0), h.shape[-1]
+    if kind != "lstm":  # `d_c` is then the gradient of the last h
+        d_output = d_output.clone(memory_format=torch.contiguous_format)
+        d_output[0 if reverse else -1] += d_c
     if kind == "lstm":
         d_inputs, d_h, d_c, d_extra = loops.lstm_backward(layer, saved, d_output, d_c)
         d_recurrent = d_inputs
@@ -108,7 +112,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _backward(ctx: Any, d_output: Tensor | None, d_c: Tensor | None, _: Any) -> tuple[Tensor | None, ...]:
     output, saved, h, c, w_hh, extra = ctx.saved_tensors
     d_output = torch.zeros_like(output) if d_output is None else d_output
-    d_c = output.new_zeros(0 if c is None else c.shape) if d_c is None else d_c
+    d_c = output.new_zeros((h if c is None else c).shape) if d_c is None else d_c
     found = rnn_layer_backward(ctx.kind, output, saved, h, c, w_hh, extra, ctx.reverse, d_output, d_c)
     return (
         None,
