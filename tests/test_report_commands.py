@@ -75,7 +75,7 @@ def test_a_badge_refuses_a_part_of_a_run(in_process, saved, tmp_path, change, wo
         (MIXED.model_dump_json()[:-9], "cut short"),
         ('{"format": 2}', "newer"),
         ("[]", "top level"),
-        ("[" * 10**5, "JSON"),
+        ("[" * 10**5, "nested deeper"),
     ],
     ids=["truncated", "newer", "other", "nested"],
 )

@@ -55,7 +55,7 @@ def identify(package: str) -> dict[str, Any]:
 
 
 def survey(package: str) -> dict[str, Any]:
-    """What an interpreter has. Metadata spares an import, which a build from source may need all the same."""
+    """What an interpreter has. The metadata names a build that does not import."""
     facts: dict[str, Any] = {"version": listed_version(package), "abi": sysconfig.get_config_var("EXT_SUFFIX")}
     installed = sorted(f"{found.metadata['Name']} {found.version}" for found in metadata.distributions())
     try:
