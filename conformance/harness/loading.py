@@ -13,6 +13,8 @@ from typing import Any
 
 from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
 
+TARGET_ENTRY_POINTS = "rnn_conformance.targets"  # here, so that bisection can read them without torch
+
 
 def advertised(group: str) -> dict[str, str]:
     """The entry points of a group, as `module:attr` by name."""

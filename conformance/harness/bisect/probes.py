@@ -11,7 +11,7 @@ from conformance.harness.bisect.network import redacted
 from conformance.harness.bisect.processes import ask, own_variables, run
 from conformance.harness.bisect.question import Finding, Observation, Question
 from conformance.harness.errors import DiskFull, Unavailable, UsageError, says_disk_is_full
-from conformance.harness.loading import advertised
+from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
 from conformance.harness.plugin.settings import Settings
 from conformance.harness.results.verdicts import Verdict
 
@@ -49,7 +49,7 @@ def observe(
 
 def _portable(settings: dict[str, Any]) -> dict[str, Any]:
     """Another interpreter may not see the entry points that this one has."""
-    targets = advertised("rnn_conformance.targets")
+    targets = advertised(TARGET_ENTRY_POINTS)
     return {**settings, "target": [targets.get(name, name) for name in settings["target"]]}
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import tempfile
 import time
@@ -72,7 +71,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
     if process.poll() is None:
         with suppress(psutil.Error):
             family = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+        process.kill()
         process.wait()
     kill_all(family + session_members(process.pid))
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 from conformance.harness.errors import UsageError, suggestion
-from conformance.harness.loading import advertised, load_object
+from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised, load_object
 from conformance.harness.spec.case import Tier
 from conformance.harness.targets.base import Eager, Target
 from conformance.harness.targets.compile import CompileTarget, Inductor
@@ -11,7 +11,7 @@ from conformance.harness.targets.export import AotInductor, CoreExport, Export
 from conformance.harness.targets.jit import TorchScript
 from conformance.harness.targets.onnx import OnnxRuntime
 
-ENTRY_POINTS = "rnn_conformance.targets"
+ENTRY_POINTS = TARGET_ENTRY_POINTS
 
 
 def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:
