@@ -1,14 +1,14 @@
 """Whether verdicts depend on order, workers, load or the CPU's instruction set, and whether memory stays flat.
 
 python -m benchmarks.steadiness [NAME...] [--rnn-OPTION=VALUE...], where a name is one of RUNS. Each run is the
-standard level in an order of its own. This file is also the pytest plugin that shuffles it.
+standard level in an order of its own, and leaves its report in rnn-results/NAME. This file is also the pytest plugin
+that shuffles it.
 """
 
 import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +40,9 @@ def lasting_megabytes(root: psutil.Process) -> float:
     return total / 1e6
 
 
-def run(name: str, options: list[str], folder: str) -> tuple[Report, list[float]]:
+def run(name: str, options: list[str]) -> tuple[Report, list[float]]:
+    folder = Path("rnn-results", name)
+    (folder / "report.json").unlink(missing_ok=True)
     variables = {**os.environ, _ORDER: name, **({"ONEDNN_MAX_CPU_ISA": "AVX2"} if name == "avx2" else {})}
     command = [sys.executable, "-m", "pytest", "conformance", "-p", "benchmarks.steadiness", f"-n{RUNS[name]}"]
     spinner = subprocess.Popen([sys.executable, "-c", "while True: pass" if name == "load" else ""])
@@ -52,7 +54,7 @@ def run(name: str, options: list[str], folder: str) -> tuple[Report, list[float]
             time.sleep(2)
     finally:
         spinner.kill()
-    return Report.read(Path(folder, "report.json")), memory
+    return Report.read(folder / "report.json"), memory
 
 
 def main(arguments: list[str]) -> int:
@@ -60,8 +62,7 @@ def main(arguments: list[str]) -> int:
     options, surprises = [word for word in arguments if word.startswith("-")], []
     print_head("Run", "Workers", "Verdicts", "Not as expected", "MB after a quarter", "MB near the end")
     for name in [word for word in arguments if word not in options] or RUNS:
-        with tempfile.TemporaryDirectory() as folder:
-            report, memory = run(name, options, folder)
+        report, memory = run(name, options)
         different = [f"{name}: {headline(result)}: {result.message}" for result in report.results if result.differs]
         surprises += different + [f"{name}: incomplete"] * (not report.complete)
         early, late = (round(memory[int(len(memory) * part)]) for part in (0.25, 0.95))
