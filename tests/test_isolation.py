@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from conformance.harness.plugin.isolation import Isolator
-from conformance.harness.plugin.jobs import HarnessError, Job
+from conformance.harness.plugin.jobs import HarnessError, Job, starting_order
 from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.report import Report
 from tests.conftest import adapter
@@ -86,6 +86,12 @@ def test_a_warm_fork_gives_the_verdict_of_a_new_interpreter(judge, case, target)
     with Isolator(forks=False) as fresh:
         cold, warm = fresh.run(Job(case=case, target=target, reference=target)), judge(case, target)
     assert (warm.verdict, warm.stage) == (cold.verdict, cold.stage)
+
+
+def test_workers_start_on_different_targets_and_then_take_the_slowest():
+    costs = {"quick": [1, 2, 3], "slow": [4, 7, 8, 9]}
+    jobs = [Job(case=GRU, target=name, reference=name, cost=cost) for name in costs for cost in costs[name]]
+    assert [job.cost for job in starting_order(jobs)] == [9, 8, 3, 2, 7, 4, 1]
 
 
 def test_no_case_sees_an_earlier_one(judge):

@@ -92,6 +92,26 @@ def remembering_onnx_functions() -> Iterator[None]:
     ONNXRegistry.from_torchlib = classmethod(from_spares)  # type: ignore[method-assign, assignment]
 
 
+@functools.cache
+def prepare_for_forks() -> None:
+    """Do once what a training graph imports, and what a decomposition looks up again for each operator namespace."""
+    with suppress(ImportError):
+        import torch._inductor.pattern_matcher
+    with suppress(ImportError, AttributeError):
+        from torch._export import utils
+
+        look_up, list_operators = utils._materialize_cpp_cia_ops, torch._C._dispatch_get_registrations_for_dispatch_key
+        seen: list[str] = []
+
+        def look_up_if_changed() -> None:
+            if (operators := list_operators("CompositeImplicitAutograd")) != seen:
+                look_up()
+                seen[:] = operators
+
+        look_up_if_changed()
+        utils._materialize_cpp_cia_ops = look_up_if_changed
+
+
 def cpu_features() -> list[str]:
     """The CPU's vector width, and the half-precision types for which oneDNN has kernels on it."""
     features = [torch.backends.cpu.get_cpu_capability().lower()]

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from conformance.harness.results.outcome import attempt, require
@@ -26,6 +25,8 @@ def converted(arguments: Any, convert: Callable[[Tensor], Tensor]) -> Any:
 @contextmanager
 def faking() -> Iterator[FakeTensorMode]:
     """Fake tensors as a compiler uses them, but with no recourse to running the real kernel on zeros."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv  # late, or listing the cases would import SymPy
+
     mode = FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv())
     with attempt(Stage.RUN), enable_python_dispatcher(), mode:
         yield mode
@@ -33,6 +34,8 @@ def faking() -> Iterator[FakeTensorMode]:
 
 def example_value(size: Any) -> int | None:
     """The value that a size has for the sample's inputs, without guarding on it. None if it depends on data."""
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
     if isinstance(size, int):
         return size
     return None if free_unbacked_symbols(size) else int(size.node.hint)

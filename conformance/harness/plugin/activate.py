@@ -1,5 +1,7 @@
 """Turning a pytest run that points at the suite into a conformance run."""
 
+import gc
+
 import pytest
 from rich.console import Console
 
@@ -16,10 +18,15 @@ def activate(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         plan = Plan.model_validate_json(config.workerinput["rnn_plan"])
     else:
+        collecting = gc.isenabled()
+        gc.disable()  # importing torch makes a great many objects, and next to no garbage
         try:
             plan = _control(config)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from error
+        finally:
+            if collecting:
+                gc.enable()
     config.pluginmanager.register(Runner(plan), "rnn-conformance-runner")
 
 

@@ -31,7 +31,8 @@ def run_requirement(job: Job) -> None:
         target.options = {**target.options, **job.options}
     subject = RecordingSubject(target, Path(job.record)) if job.record else Subject(target)
     declared_precision.set(target.precision)
-    torch.manual_seed(case.entropy + 1)
+    # Seeding every kind of device records a traceback for each, which takes a quarter of a quick case.
+    (torch.default_generator.manual_seed if job.device == "cpu" else torch.manual_seed)(case.entropy + 1)
     stages.enter(Stage.CAPTURE)
     with warnings.catch_warnings(), ExitStack() as stack, torch.set_grad_enabled(Need.GRADIENTS in case.needs):
         warnings.simplefilter("ignore")

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from conformance.harness.files import PACKAGE
 from conformance.harness.plugin.isolation import CASE_ENVIRONMENT, Isolator
-from conformance.harness.plugin.jobs import HarnessError, Job
+from conformance.harness.plugin.jobs import HarnessError, Job, starting_order
 from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.expectations import Expectations
 from conformance.harness.results.report import Report, Result
@@ -106,9 +106,10 @@ class Runner:
         return TopicFile.from_parent(parent, path=module_path, runner=self)
 
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        """Workers take the slow cases first, so that none is left alone with one at the end."""
         if hasattr(config, "workerinput"):
-            items.sort(key=lambda item: -item.job.cost if isinstance(item, CaseItem) else 0)
+            ours = {item.name: item for item in items if isinstance(item, CaseItem)}
+            order = starting_order([item.job for item in ours.values()])
+            items[:] = [ours[item_name(job)] for job in order] + [i for i in items if not isinstance(i, CaseItem)]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:

@@ -1,5 +1,7 @@
 """One case on one target, as it travels between processes."""
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel
@@ -37,6 +39,20 @@ class Job(BaseModel):
             scored=self.scored,
             seed=self.seed,
         )
+
+
+def starting_order(jobs: Iterable[Job]) -> list[Job]:
+    """Slow jobs first, so that no worker is left alone with one at the end.
+
+    But two of each target lead, since xdist starts each worker with two. Workers then begin on different targets,
+    and do not wait for each other's precompiled headers.
+    """
+    leading: dict[str, list[Job]] = {}
+    rest: list[Job] = []
+    for job in sorted(jobs, key=lambda job: -job.cost):
+        pair = leading.setdefault(job.target, [])
+        (pair if len(pair) < 2 else rest).append(job)
+    return [*chain(*leading.values()), *rest]
 
 
 class Reply(BaseModel):

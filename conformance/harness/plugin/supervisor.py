@@ -22,7 +22,7 @@ import psutil
 from conformance import shims
 from conformance.harness.plugin import child
 from conformance.harness.plugin.jobs import Job, Reply
-from conformance.harness.processes import adopt_orphans, ending, kill_all
+from conformance.harness.processes import adopt_orphans, ending, gather_pages, kill_all
 from conformance.harness.results.verdicts import Stage, Verdict
 
 _TICK = 0.1
@@ -99,6 +99,7 @@ def warm_up(job: Job) -> None:
     gc.disable()  # imports make a great many objects, and next to no garbage
     import torch
 
+    from conformance.harness import compat
     from conformance.harness.plugin import execute  # noqa: F401
     from conformance.harness.spec.catalog import catalog
     from conformance.harness.spec.strategies import configs, sample
@@ -110,12 +111,14 @@ def warm_up(job: Job) -> None:
         with suppress(Exception), torch.no_grad():
             BUILTIN[job.warm_up].warm_up()
         torch.compiler.reset()
+        compat.prepare_for_forks()
     if job.shims:
         with suppress(Exception), shims.applied("all"):  # only to import ours; they are off again before any fork
             pass
     gc.collect()
     gc.freeze()  # or a collection in the child would copy every page that it visits
     gc.enable()
+    gather_pages()
 
 
 def _last_stage(folder: Path) -> Stage:
