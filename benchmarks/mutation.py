@@ -1,4 +1,4 @@
-"""The mutation score: for each faulty target in tests/mutants.py, the first case that gives it `wrong`.
+"""The mutation score: for each faulty target in tests/mutants/, the first case that gives it `wrong`.
 
 Prints the table of docs/mutation.md. Run it from the root of a checkout: python -m benchmarks.mutation
 """
@@ -13,9 +13,9 @@ from conformance.harness.results.globs import matches
 from conformance.harness.results.verdicts import Verdict
 
 
-def first_catch(isolator: Isolator, name: str, level: str, likely: str) -> str | None:
+def first_catch(isolator: Isolator, reference: str, level: str, likely: str) -> str | None:
     """The cases that are meant to catch the fault go first, which changes only the time that this takes."""
-    settings = Settings.parse(target=[f"tests.mutants:{name}"], level=level)
+    settings = Settings.parse(target=[reference], level=level)
     jobs = sorted(plan(settings, choose_targets(settings)), key=lambda job: not matches(job.case, likely))
     return next((job.case for job in jobs if isolator.run(job).verdict == Verdict.WRONG), None)
 
@@ -24,9 +24,9 @@ def main() -> int:
     mutants, missed = import_module("tests.mutants").MUTANTS, 0
     print("| Family | Fault | Structural | Level | Caught by |\n|---|---|---|---|---|")
     with Isolator(Settings().forks) as isolator:
-        for name, mutant in sorted(mutants.items(), key=lambda item: item[1].family):
-            in_smoke = first_catch(isolator, name, "smoke", mutant.caught_by)
-            case = in_smoke or first_catch(isolator, name, "standard", mutant.caught_by)
+        for mutant in sorted(mutants.values(), key=lambda mutant: mutant.family):
+            in_smoke = first_catch(isolator, mutant.reference, "smoke", mutant.caught_by)
+            case = in_smoke or first_catch(isolator, mutant.reference, "standard", mutant.caught_by)
             missed += not (in_smoke if mutant.structural else case)
             level = "smoke" if in_smoke else "standard" if case else "none"
             print(f"| {mutant.family} | {mutant.fault} | {'yes' if mutant.structural else ''} | {level} | `{case}` |")

@@ -125,7 +125,7 @@ def test_another_project_is_left_alone(python, tmp_path, arguments):
 
 
 def test_fuzz_shrinks_a_fault_and_run_replays_it(command):
-    target = adapter("loses_the_tail_of_a_vector", "mutants")
+    target = adapter("loses_the_tail_of_a_vector", "mutants/extremes")
     found = command("fuzz", "--target", target, "--minutes", 2, "--seed", 1, PYTHONPATH=str(ROOT))
     assert found.status == 1, found.output
     (saved,) = (found.folder / "rnn-results").glob("drawn-*.json")

@@ -4,7 +4,6 @@ import pytest
 
 from conformance.harness.plugin.selection import choose_targets, plan
 from conformance.harness.plugin.settings import Settings
-from tests.conftest import adapter
 from tests.mutants import MUTANTS
 
 
@@ -20,13 +19,13 @@ def test_there_are_enough_mutants():
 @pytest.mark.parametrize("name", MUTANTS)
 def test_the_mutant_gets_wrong(judge, name):
     """Smoke is part of standard, so a structural fault is held to the smoke level alone."""
-    mutant, reference = MUTANTS[name], adapter(name, "mutants")
+    mutant, reference = MUTANTS[name], MUTANTS[name].reference
     aimed = cases_of(reference, "standard", mutant.caught_by)
     cases = sorted(cases_of(reference, "smoke"), key=lambda case: case not in aimed) if mutant.structural else aimed
     assert any(judge(case, reference).verdict == "wrong" for case in cases)
 
 
 def test_the_honest_control_passes_the_standard_level(judge):
-    reference = adapter("honest", "mutants")
+    reference = "tests.mutants:honest"
     results = [judge(case, reference) for case in cases_of(reference, "standard")]
     assert not [(result.case, result.message) for result in results if result.verdict not in ("pass", "skipped")]

@@ -1,0 +1,12 @@
+"""Faulty targets, each with one fault that a real kernel or compiler has had or could have.
+
+A fault overrides one piece of the honest target's arithmetic (`Kernel`) or of the runtime around it (`Runtime`).
+"""
+
+from tests.honest import Runtime
+from tests.mutants import arithmetic, extremes, runtime, training
+from tests.mutants.registry import MUTANTS
+
+__all__ = ["MUTANTS", "arithmetic", "extremes", "honest", "runtime", "training"]
+
+honest = Runtime("honest")
