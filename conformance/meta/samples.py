@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from conformance.harness.results.outcome import skip
 from conformance.harness.spec.case import Case
-from conformance.harness.spec.config import Config
+from conformance.harness.spec.config import KINDS, Config
 from conformance.harness.spec.layers import make_cell
 
 aten = torch.ops.aten
@@ -210,12 +210,11 @@ _PLAIN = (
     *(fused_lstm_cell, fused_lstm_cell_backward, fused_gru_cell, fused_gru_cell_backward),
     *(differentiable_lstm_cell_backward, differentiable_gru_cell_backward),
 )
-_KINDS = ("tanh", "relu", "gru", "lstm", "lstmp")
 SAMPLES: dict[str, Callable[[Case], Sample]] = {
-    **{f"{family.__name__}_{kind}": partial(family, kind) for family in (dense, packed) for kind in _KINDS},
-    **{f"cell_{kind}": partial(cell, kind) for kind in _KINDS[:4]},
+    **{f"{family.__name__}_{kind}": partial(family, kind) for family in (dense, packed) for kind in KINDS},
+    **{f"cell_{kind}": partial(cell, kind) for kind in KINDS[:4]},
     **{sample.__name__: sample for sample in _PLAIN},
-    **{f"cudnn_flatten_weight_{kind}": partial(cudnn_flatten_weight, kind) for kind in _KINDS},
+    **{f"cudnn_flatten_weight_{kind}": partial(cudnn_flatten_weight, kind) for kind in KINDS},
     **{library.strip("_"): partial(gpu_forward, library) for library in ("_cudnn", "miopen")},
     **{f"{library.strip('_')}_backward": partial(gpu_backward, library) for library in ("_cudnn", "miopen")},
     **{

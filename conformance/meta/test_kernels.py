@@ -16,6 +16,14 @@ def named(function, number, parameters):
     return f"{function.__name__}_{parameters.kwargs['name']}"
 
 
+def agree_when_fake(sample, static_shapes):
+    with faking() as mode:
+        arguments = converted(sample.arguments, lambda tensor: mode.from_tensor(tensor, static_shapes=static_shapes))
+        results = sample.operator(*arguments)
+    require_agreement(sample, arguments, results)
+    return arguments
+
+
 def same_docstring(function, number, parameters):
     return function.__doc__
 
@@ -37,10 +45,7 @@ def test_meta(case, target, name):
 def test_fake(case, target, name):
     """On fake tensors, an operator gives the real shapes, strides, dtypes and aliasing."""
     sample = SAMPLES[name](case)
-    with faking() as mode:
-        arguments = converted(sample.arguments, lambda tensor: mode.from_tensor(tensor, static_shapes=True))
-        results = sample.operator(*arguments)
-    require_agreement(sample, arguments, results)
+    agree_when_fake(sample, static_shapes=True)
 
 
 @parameterized.expand(OPERATORS, name_func=named, doc_func=same_docstring)
@@ -48,10 +53,7 @@ def test_fake(case, target, name):
 def test_symbolic(case, target, name):
     """With symbolic sizes an operator agrees too, and leaves the length and the batch symbolic."""
     sample = SAMPLES[name](case)
-    with faking() as mode:
-        arguments = converted(sample.arguments, lambda tensor: mode.from_tensor(tensor, static_shapes=False))
-        results = sample.operator(*arguments)
-    require_agreement(sample, arguments, results)
+    arguments = agree_when_fake(sample, static_shapes=False)
     for size in leaves(arguments)[0].shape:
         fixed = isinstance(size, int) or size.node.expr.is_number
         require(not fixed or example_value(size) not in sample.symbolic, f"the input's size {size} was fixed")
