@@ -113,24 +113,13 @@ def prepare_for_forks() -> None:
 
 
 def cpu_features() -> list[str]:
-    """The CPU's vector width, and the half-precision types for which oneDNN has kernels on it."""
+    """The CPU's vector width, and the half-precision types for which oneDNN has kernels and may use them."""
     features = [torch.backends.cpu.get_cpu_capability().lower()]
     for name in ("bf16", "fp16"):
         with suppress(AttributeError, RuntimeError):
             if getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")():
                 features.append(name)
-    if "bf16" in features and not _runs_bfloat16_lstm():  # PyTorch asks the CPU, but oneDNN obeys ONEDNN_MAX_CPU_ISA
-        features[features.index("bf16")] = "bf16-capped"
     return features
-
-
-def _runs_bfloat16_lstm() -> bool:
-    try:
-        with torch.random.fork_rng([]):
-            torch.nn.LSTM(2, 2, dtype=torch.bfloat16)(torch.zeros(1, 1, 2, dtype=torch.bfloat16))
-    except RuntimeError:
-        return False
-    return True
 
 
 def cpu_profile() -> torch.profiler.profile:
