@@ -5,8 +5,9 @@ import torch
 
 from conformance import compile_target, export_target, onnx_target
 from conformance.harness.spec.trees import leaves
+from conformance.harness.targets import vendors
 from conformance.harness.targets.base import _Gated
-from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.registry import BUILTIN, by_name
 from tests.conftest import adapter
 
 CASE = "rnn/values/gru-uni-l1-f32"
@@ -84,3 +85,9 @@ def test_the_warm_up_model_gets_through_each_route(name):
     model, x = _Gated().eval(), torch.ones(3, 5, 7)
     with torch.no_grad():
         torch.testing.assert_close(leaves(BUILTIN[name].build(model, (x,))(x))[0], model(x))
+
+
+def test_a_new_vendor_is_one_file(tmp_path, monkeypatch):
+    (tmp_path / "acme.py").write_text("from conformance import onnx_target\nnew = onnx_target('acme-new', print)\n")
+    monkeypatch.setattr(vendors, "__path__", [*vendors.__path__, str(tmp_path)])
+    assert by_name()["acme-new"] == "conformance.harness.targets.vendors.acme:new"

@@ -43,10 +43,9 @@ def _cases(target: list[str] | None, case: list[str] | None, level: str | None) 
 
 
 def _targets(references: list[str]) -> Iterator[str]:
-    from conformance.harness.loading import advertised
-    from conformance.harness.targets.registry import BUILTIN, ENTRY_POINTS, resolve
+    from conformance.harness.targets.registry import BUILTIN, by_name, resolve
 
-    for reference in references or [*BUILTIN, *advertised(ENTRY_POINTS)]:
+    for reference in references or [*BUILTIN, *by_name()]:
         try:
             reason = resolve(reference).unavailable()
         except UsageError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.harness.errors import UsageError
 from conformance.harness.files import write_atomically
-from conformance.harness.loading import advertised, source_file
+from conformance.harness.loading import source_file
 from conformance.harness.plugin.jobs import Job
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.templates import render
@@ -19,7 +19,7 @@ from conformance.harness.targets.compile import CompileTarget
 from conformance.harness.targets.export import ExportRoute
 from conformance.harness.targets.jit import TorchScript
 from conformance.harness.targets.onnx import OnnxTarget
-from conformance.harness.targets.registry import BUILTIN, ENTRY_POINTS, resolve
+from conformance.harness.targets.registry import BUILTIN, by_name, resolve
 
 _ROUTES = {Eager: "eager", CompileTarget: "compile", ExportRoute: "export", OnnxTarget: "onnx", TorchScript: "jit"}
 _WITHOUT_THE_SUITE = (
@@ -45,7 +45,7 @@ def write_script(job: Job, result: Result, report: Report, folder: Path) -> None
         for name in ("model.pt", "model_source.py"):
             (folder / name).unlink(missing_ok=True)
     if job.reference not in BUILTIN:
-        reference = advertised(ENTRY_POINTS).get(job.reference, job.reference)
+        reference = by_name().get(job.reference, job.reference)
         shutil.copyfile(source_file(reference), folder / "adapter.py")
         attribute = reference.rpartition(":")[2]
     script = render(

@@ -1,10 +1,13 @@
 """The built-in targets, and finding any target from what the user typed."""
 
+import pkgutil
 from functools import cache
+from importlib import import_module
 
 from conformance.harness.errors import UsageError, suggestion
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised, load_object
 from conformance.harness.spec.case import Tier
+from conformance.harness.targets import vendors
 from conformance.harness.targets.base import Eager, Target
 from conformance.harness.targets.compile import CompileTarget, Inductor
 from conformance.harness.targets.export import AotInductor, CoreExport, Export
@@ -16,9 +19,8 @@ ENTRY_POINTS = TARGET_ENTRY_POINTS
 
 def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:
     target.tier, target.cost, target.runs_on_torch = tier, cost, True
-    target.warms_like = (
-        "compile" if isinstance(target, Eager) else target.name
-    )  # fake tensors and optimizers load Dynamo
+    # Even in eager, fake tensors and optimizers load Dynamo.
+    target.warms_like = "compile" if isinstance(target, Eager) else target.name
     return target.name, target
 
 
@@ -39,12 +41,24 @@ BUILTIN = dict(
 )
 
 
+def by_name() -> dict[str, str]:
+    """As `module:attr`, the targets in `vendors/` and those of entry points. A vendor's own replaces ours."""
+    modules = [import_module(f"{vendors.__name__}.{found.name}") for found in pkgutil.iter_modules(vendors.__path__)]
+    shipped = {
+        value.name: f"{module.__name__}:{attribute}"
+        for module in modules
+        for attribute, value in vars(module).items()
+        if isinstance(value, Target)
+    }
+    return {**shipped, **advertised(ENTRY_POINTS)}
+
+
 @cache
 def resolve(reference: str) -> Target:
     """The target for a built-in name, an entry point's name, `file.py:attr` or `module:attr`."""
     if reference.lower() in BUILTIN:
         return BUILTIN[reference.lower()]
-    installed = advertised(ENTRY_POINTS)
+    installed = by_name()
     if ":" not in reference and reference not in installed:
         known = [*BUILTIN, *installed]
         raise UsageError(
