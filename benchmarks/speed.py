@@ -12,7 +12,7 @@ from conformance.harness.results.report import Report
 
 TARGETS = [f"--target={name}" for name in ("eager", "compile", "export", "onnx")]
 MATRIX = "rnn/values/*"
-SAMPLE = "rnn/values/*-bi-l2-{f32,bf16}"  # a new interpreter for each case of the whole matrix takes half an hour
+SAMPLE = "rnn/values/*-l2-{f32,bf16}"  # a new interpreter for each case of the whole matrix takes half an hour
 
 
 def main() -> int:
