@@ -154,3 +154,8 @@ def test_inductor_trains_a_stack_of_any_length_without_compiling_cpp(kind):
             got, code = run_and_get_code(gradients, compiled)
             torch.testing.assert_close(got, gradients(rnn), rtol=1e-4, atol=1e-4)
             assert code and not any("cpp_fused" in source for source in code)
+
+
+def test_onnx_runtime_loads_a_transposed_half_precision_projection(judge):
+    case = "rnn/options/lstmp-bi-l1-bf16-nobias-batchfirst-unbatched-nostate"
+    assert judge(case, "onnx", shims=["all"]).verdict == "pass"

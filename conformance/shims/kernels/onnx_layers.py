@@ -98,7 +98,9 @@ class Stack:
             new[0] = op("MatMul", new[0], *w_hr) if w_hr else new[0]
             return [op("Where", *mask, *pair) for pair in zip(new, old, strict=True)] if mask else new
 
-        return self.op.scan(step, state, [_affine(self.op, x, w_ih, b_ih), *masks], reverse)
+        # The extra axis parts a Transpose and Cast from the MatMul: ONNX Runtime 1.32 crashes as it fuses the three.
+        from_inputs = self.op("Squeeze", _affine(self.op, self.op("Unsqueeze", x, [0]), w_ih, b_ih), [0])
+        return self.op.scan(step, state, [from_inputs, *masks], reverse)
 
     def _cell(self, op: Builder, from_input: Any, from_hidden: Any, old: Sequence[Any]) -> list[Any]:
         def gates(value: Any, count: int) -> Any:
