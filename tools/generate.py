@@ -40,9 +40,9 @@ def requirements() -> str:
 
 
 def faults() -> str:
-    """Each reason once, with the first case and target of the standard level that its first entry covers."""
-    settings = Settings()
-    jobs = plan(settings, choose_targets(settings))
+    """Each reason once, with the first case and target that its first entry covers, at the standard level if any."""
+    levels = [Settings.parse(level=level) for level in ("standard", "full")]
+    jobs = [job for settings in levels for job in plan(settings, choose_targets(settings))]
     rows: dict[str, str] = {}
     for file in sorted(SHIPPED.glob("*.toml")):
         entries = validated(ExpectationFile, read_toml(file), file).expect
