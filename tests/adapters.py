@@ -58,6 +58,10 @@ def fill_the_disk(results):
     Path("/dev/full").write_text("a compiled kernel")
 
 
+def name_the_cache(results):
+    raise RuntimeError(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+
+
 class Forgetful(Target):
     """Right only in a process where it has never been used before."""
 
@@ -85,6 +89,7 @@ hangs = OnGru("hangs", hang_with_the_gil)
 floods = OnGru("floods", flood)
 exhausts = OnGru("exhausts", exhaust_memory)
 fills_the_disk = OnGru("fills-the-disk", fill_the_disk)
+names_the_cache = OnGru("names-the-cache", name_the_cache)
 refuses = OnGru("refuses", refuse)
 miscounts = OnGru("miscounts", lambda results: (results[0] * 1.001, results[1]))
 returns_nothing = OnGru("returns-nothing", lambda results: None)

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from conformance.harness.targets.registry import resolve
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# One cache for all the runs that tests start: each would otherwise compile the same headers.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.join(tempfile.gettempdir(), "inductor-for-rnn-tests"))
 torch.set_num_threads(1)  # under xdist, idle threads spin on the cores that the other workers need
 
 

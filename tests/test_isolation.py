@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -70,6 +71,21 @@ def test_ways_to_die(judge, name, verdict, words):
 def test_a_full_disk_is_no_verdict_on_the_target(judge):
     with pytest.raises(HarnessError, match="The disk is full"):
         judge(GRU, adapter("fills_the_disk"))
+
+
+@pytest.mark.parametrize("chosen", [True, False])
+def test_compiled_code_outlives_a_run_only_in_a_folder_that_the_user_chose(monkeypatch, tmp_path, chosen):
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    if chosen:
+        monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    cache_dir()  # as importing Dynamo does, in a shim or an adapter
+    with Isolator(forks=False) as cold:
+        result = cold.run(Job(case=GRU, target="names-the-cache", reference=adapter("names_the_cache")))
+    folder = Path(result.message.removeprefix("RuntimeError: "))
+    assert folder.is_absolute()
+    assert folder == tmp_path if chosen else not folder.exists()
 
 
 @pytest.mark.slow

@@ -35,6 +35,13 @@ CASE_ENVIRONMENT = {
 }
 
 
+def _chosen_cache() -> str | None:
+    """The user's folder for compiled code. Importing Dynamo sets the same variable, to PyTorch's shared default."""
+    folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
+    default = os.path.join(tempfile.gettempdir(), "torchinductor_")
+    return os.path.abspath(folder) if folder and not folder.startswith(default) else None
+
+
 class Isolator:
     """The client of one supervisor, which it starts when first needed and again if it dies."""
 
@@ -73,7 +80,8 @@ class Isolator:
 
     def _start(self) -> "subprocess.Popen[str]":
         self._scratch = Path(tempfile.mkdtemp(prefix="rnn-conformance-"))
-        environment = {"TORCHINDUCTOR_CACHE_DIR": str(self._scratch / "inductor"), **os.environ, **CASE_ENVIRONMENT}
+        environment = {**os.environ, **CASE_ENVIRONMENT}
+        environment["TORCHINDUCTOR_CACHE_DIR"] = _chosen_cache() or str(self._scratch / "inductor")
         environment["HYPOTHESIS_STORAGE_DIRECTORY"] = str(self._scratch / "hypothesis")
         # The same modules as here, whichever way they were found, with this very copy of the suite.
         paths = [os.path.abspath(path) for path in sys.path]
