@@ -4,9 +4,11 @@ import difflib
 import errno
 import os
 import re
+import subprocess
 from collections.abc import Iterable
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
+_DIAGNOSTIC = re.compile(r"\berror:.*", re.IGNORECASE)
 _MESSAGE_LINES = 4
 _LINE_CHARACTERS = 300
 
@@ -35,12 +37,22 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean '{close[0]}'?" if close else ""
 
 
+def _failed_command(error: subprocess.CalledProcessError) -> str:
+    """Its own text is the command line, which for a compiler is all flags and temporary paths."""
+    program = error.cmd if isinstance(error.cmd, str | bytes | os.PathLike) else os.path.basename(error.cmd[0])
+    streams = [stream for stream in (error.output, error.stderr) if stream]
+    output = "\n".join(part.decode(errors="replace") if isinstance(part, bytes) else part for part in streams)
+    said = _DIAGNOSTIC.findall(output) or output.strip().splitlines()[1 - _MESSAGE_LINES :]
+    return "\n".join([f"{os.fsdecode(program)} exited with status {error.returncode}.", *said])
+
+
 def describe(error: BaseException) -> str:
     """The first lines of an exception's root cause. PyTorch's wrappers hold advice and graph dumps, not causes."""
     seen = {id(error)}
     while (cause := error.__cause__ or getattr(error, "inner_exception", None)) and id(cause) not in seen:
         seen.add(id(cause))
         error = cause
-    lines = [line.strip() for line in _ANSI.sub("", str(error)).splitlines() if line.strip()]
+    whole = _failed_command(error) if isinstance(error, subprocess.CalledProcessError) else str(error)
+    lines = [line.strip() for line in _ANSI.sub("", whole).splitlines() if line.strip()]
     text = "\n".join(line[:_LINE_CHARACTERS] for line in lines[:_MESSAGE_LINES])
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
