@@ -10,6 +10,7 @@ from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from conformance import shims
+from conformance.harness import compat
 from conformance.harness.spec.trees import leaves
 from conformance.harness.targets.onnx import load_in_onnx_runtime
 
@@ -134,6 +135,18 @@ print("all three ran")
 """
     done = python("-c", script)
     assert "all three ran" in done.output, done.output
+
+
+@pytest.mark.slow
+def test_aoti_takes_an_activation_straight_after_an_rnn(tmp_path):
+    class Activated(nn.RNN):
+        def forward(self, x):
+            return super().forward(x)[0].sigmoid()
+
+    model, x, path = Activated(4, 6).eval(), torch.randn(3, 2, 4), str(tmp_path / "aoti.pt2")
+    with shims.applied("rolled"):
+        compat.aoti_compile(torch.export.export(model, (x,)), path)
+    torch.testing.assert_close(compat.aoti_load(path)(x), model(x))
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from conformance.shims import Claim, Shim
 from conformance.shims.kernels.autocast import explicit_autocast
 from conformance.shims.kernels.glue import uncompiled_glue
 from conformance.shims.kernels.layer_op import rnn_layer
-from conformance.shims.kernels.layer_scan import scan_layer
+from conformance.shims.kernels.layer_scan import scan_layer, unshared_scan_outputs
 from conformance.shims.kernels.tracing import graph_leaves_the_process, result_dtypes
 from conformance.shims.mechanism.patching import attribute, together
 from conformance.shims.mechanism.probes import traced_operators
@@ -80,6 +80,7 @@ def patch() -> AbstractContextManager[None]:
         *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm)),
         attribute(exported_program, "_decompose_exported_program", retrace),
         uncompiled_glue(),
+        unshared_scan_outputs(),
     )
 
 
