@@ -42,6 +42,14 @@ def test_the_slow_targets_get_a_pairwise_cover(target):
     assert selected(target, "full") == CORE
 
 
+@pytest.mark.parametrize(("given", "limits"), [(None, [300, 2600]), (300, [300, 300]), (5, [5, 5])])
+def test_only_the_default_time_limit_grows_with_a_long_sequence(given, limits):
+    cases = ["rnn/values/gru-bi-l3-f32", "rnn/options/long-t260-gru"]
+    chosen = Settings.parse(target=["inductor"], case=cases, timeout=given)
+    found = {job.case: job.timeout for job in plan(chosen, choose_targets(chosen))}
+    assert [found[case] for case in cases] == limits
+
+
 def test_the_options_are_a_covering_array():
     fields = ("kind", "bidirectional", "layers", "precision", "bias", "batch_first", "batched", "given_state")
     assert_covers_pairs([[getattr(Config.parse(label), name) for name in fields] for label in COVER])

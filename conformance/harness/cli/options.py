@@ -28,7 +28,9 @@ Cases = Annotated[
 ]
 LevelName = Annotated[str | None, Option("--level", metavar="LEVEL", help="smoke, standard (the default) or full.")]
 Workers = Annotated[str, Option("-n", metavar="N", help="Worker processes: a number, or auto for one a core.")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The time limit for each case (default 300).")]
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="The time limit for each case (default 300, more for long cases).")
+]
 Device = Annotated[str | None, Option(metavar="D", help="The torch device for models and inputs (default cpu).")]
 Seed = Annotated[int | None, Option(metavar="N", help="Draw other weights and inputs than the default ones.")]
 OutFolder = Annotated[Path | None, Option("--out", metavar="DIR", help="Where to write (default rnn-results).")]

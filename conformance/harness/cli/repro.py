@@ -45,7 +45,7 @@ def repro(
             raise UsageError(f"There is no failure to show: {headline(result)}.")
         write_script(job, result, run.report, Path(scratch))
         shutil.copytree(scratch, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    fails, last_line = try_script(out, settings.timeout)
+    fails, last_line = try_script(out, job.timeout)
     print(f"{headline(result)}\nWrote {out / 'repro.py'}")
     if fails:
         print(printable(f"Run without this suite, it ends with: {last_line}"))

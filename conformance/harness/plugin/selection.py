@@ -63,11 +63,15 @@ def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list
     return pairs
 
 
-def _cost(case: Case, target: Target) -> float:
-    """Rough seconds. A compiler that unrolls takes time for every step of every layer."""
+def _steps(case: Case) -> int:
+    """A compiler that unrolls takes time for every step of every layer, and twice that for its gradients."""
     config = case.config
-    steps = config.length * config.layers * config.directions * (3 if Need.GRADIENTS in case.needs else 1)
-    return target.cost * (0.5 + steps / 16)
+    return config.length * config.layers * config.directions * (3 if Need.GRADIENTS in case.needs else 1)
+
+
+def _cost(case: Case, target: Target) -> float:
+    """Rough seconds."""
+    return target.cost * (0.5 + _steps(case) / 16)
 
 
 def plan(settings: Settings, targets: dict[str, Target]) -> list[Job]:
@@ -90,7 +94,7 @@ def plan(settings: Settings, targets: dict[str, Target]) -> list[Job]:
             claimed=any(shim.covers(case.id, targets[reference].name) for shim in applied),
             device=settings.device,
             seed=case.seed,
-            timeout=settings.timeout,
+            timeout=settings.time_limit(_steps(case)),
         )
         for pattern in settings.case or ["*"]
         for case, reference in _pairs(pattern, targets, settings)

@@ -14,6 +14,8 @@ from conformance.harness.errors import UsageError
 from conformance.harness.results.expectations import SHIPPED
 from conformance.harness.results.verdicts import Level
 
+_SECONDS_A_STEP = 10
+
 
 class Settings(BaseModel):
     """Each field is the option `--rnn-<field>` of pytest, and `--<field>` of the `run` command."""
@@ -45,6 +47,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise UsageError(f"Bad {first['loc'][0]} '{first['input']}': {first['msg']}.") from error
+
+    def time_limit(self, steps: int) -> float:
+        """The default grows with a case's steps, or the CPU's speed would decide the verdict of an unrolled RNN."""
+        return self.timeout if "timeout" in self.model_fields_set else max(self.timeout, _SECONDS_A_STEP * steps)
 
     @property
     def option_texts(self) -> dict[str, str]:
