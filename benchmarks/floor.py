@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from conformance.harness.plugin.isolation import CASE_ENVIRONMENT
+from conformance.harness.execution.isolation import CASE_ENVIRONMENT
 
 os.environ.update(CASE_ENVIRONMENT)
 

@@ -6,9 +6,9 @@ Prints the table of docs/mutation.md. Run it from the root of a checkout: python
 import sys
 from importlib import import_module
 
-from conformance.harness.plugin.isolation import Isolator
-from conformance.harness.plugin.selection import choose_targets, plan
-from conformance.harness.plugin.settings import Settings
+from conformance.harness.execution.isolation import Isolator
+from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.settings import Settings
 from conformance.harness.results.globs import matches
 from conformance.harness.results.verdicts import Verdict
 

@@ -17,15 +17,15 @@ from collections import Counter
 from typing import Any
 from unittest import mock
 
-from conformance.harness.plugin.isolation import CASE_ENVIRONMENT, Isolator
-from conformance.harness.plugin.jobs import Job
-from conformance.harness.plugin.settings import Settings
+from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
+from conformance.harness.execution.jobs import Job
+from conformance.harness.planning.settings import Settings
 from conformance.harness.results.text import headline
 from conformance.harness.results.verdicts import Verdict
 
 
 def suspects(job: Job, seeds: int) -> list[Job]:
-    from conformance.harness.plugin.execute import execute
+    from conformance.harness.execution.execute import execute
     from conformance.harness.targets.compile import CompileTarget
     from conformance.harness.targets.export import Export
 
@@ -56,8 +56,8 @@ def main() -> int:
     arguments = parser.parse_args()
     os.environ.update(CASE_ENVIRONMENT)
 
-    from conformance.harness.plugin.run import Run
-    from conformance.harness.plugin.supervisor import warm_up
+    from conformance.harness.execution.supervisor import warm_up
+    from conformance.harness.planning.run import Run
 
     with tempfile.TemporaryDirectory() as out:
         targets = arguments.target or ["eager", "export", "compile"]

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from conformance.harness.cli.main import main
-from conformance.harness.plugin.isolation import Isolator
-from conformance.harness.plugin.jobs import Job
+from conformance.harness.execution.isolation import Isolator
+from conformance.harness.execution.jobs import Job
 from conformance.harness.targets.registry import resolve
 
 TESTS = Path(__file__).parent

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from conformance.harness.bisect import network
+from conformance.harness.workflows.bisect import network
 from tests.nightlies import Index, commit_of, save, wheel
 
 SCRIPT = "import torch\nassert torch.WORKS, 'the <b>planted</b> fault'\n"

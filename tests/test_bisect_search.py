@@ -5,7 +5,7 @@ import math
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from conformance.harness.bisect.search import most_steps, search
+from conformance.harness.workflows.bisect.search import most_steps, search
 
 
 @st.composite

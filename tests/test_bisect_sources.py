@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from packaging.tags import sys_tags
 from pypi_simple import ProjectPage
 
-from conformance.harness.bisect import indexes
-from conformance.harness.bisect.cache import Cache, parse_size
-from conformance.harness.bisect.configuration import configured_indexes
-from conformance.harness.bisect.network import Network, redacted
-from conformance.harness.bisect.sources import Source, find_range
 from conformance.harness.errors import UsageError
+from conformance.harness.workflows.bisect import indexes
+from conformance.harness.workflows.bisect.cache import Cache, parse_size
+from conformance.harness.workflows.bisect.configuration import configured_indexes
+from conformance.harness.workflows.bisect.network import Network, redacted
+from conformance.harness.workflows.bisect.sources import Source, find_range
 from tests.nightlies import save
 
 TAG = next(iter(sys_tags()))

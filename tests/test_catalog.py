@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from conformance.harness.plugin.selection import choose_targets, plan
-from conformance.harness.plugin.settings import Settings
+from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.settings import Settings
 from conformance.harness.spec.catalog import catalog
 from conformance.harness.spec.config import Config
 from conformance.harness.spec.strategies import UNHURRIED, configs

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from conformance.harness.bisect.checking import Sides
 from conformance.harness.results.verdicts import Verdict
+from conformance.harness.workflows.bisect.checking import Sides
 from tests.conftest import adapter
 
 CASE = "rnn/values/gru-uni-l1-f32"

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from conformance.harness.plugin.isolation import Isolator
-from conformance.harness.plugin.jobs import HarnessError, Job, starting_order
+from conformance.harness.execution.isolation import Isolator
+from conformance.harness.execution.jobs import HarnessError, Job, starting_order
 from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.report import Report
 from tests.conftest import adapter

@@ -2,8 +2,8 @@
 
 import pytest
 
-from conformance.harness.plugin.selection import choose_targets, plan
-from conformance.harness.plugin.settings import Settings
+from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.settings import Settings
 from tests.mutants import MUTANTS
 
 

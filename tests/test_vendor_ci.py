@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from conformance.harness.plugin.selection import choose_targets, plan
-from conformance.harness.plugin.settings import Settings
+from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.settings import Settings
 from tests.conftest import ROOT, adapter
 
 GRU = "rnn/values/gru-uni-l1-f32"

@@ -6,8 +6,8 @@ from pathlib import Path
 from sys import modules
 
 from conformance.harness.files import read_toml, validated, write_atomically
-from conformance.harness.plugin.selection import choose_targets, plan
-from conformance.harness.plugin.settings import Settings
+from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.settings import Settings
 from conformance.harness.results.expectations import SHIPPED, ExpectationFile
 from conformance.harness.results.report import Report
 from conformance.harness.spec.catalog import catalog

@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing files so that nothing is lost."""
 
 import codecs
+import errno
 import hashlib
 import json
 import os
@@ -21,6 +22,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
 SUITES = ("rnn", "guards", "meta")
 MAX_BYTES, MAX_DEPTH = 256 * 2**20, 32
+_LEAST_FREE_BYTES = 4 * 2**20
 _STRINGS_AND_COMMENTS = re.compile(r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '[^'\n]*+'?  |  \#.*  """, re.VERBOSE)
 _BRACKETS = re.compile(r"[][{}]")
 _DOTTED_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{MAX_DEPTH}}}")
@@ -88,6 +90,18 @@ def ensure_writable(file: Path) -> None:
         tempfile.TemporaryFile(dir=file.parent).close()
     except OSError as error:
         raise UsageError(f"Cannot write to the folder {file.parent}: {error.strerror}.") from error
+
+
+def disk_is_full(*folders: Path) -> bool:
+    """Whether a few megabytes no longer fit into one of these folders. Only writing them shows a quota too."""
+    for folder in folders:
+        try:
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(bytes(_LEAST_FREE_BYTES))
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return True
+    return False
 
 
 def write_atomically(path: Path, text: str) -> None:

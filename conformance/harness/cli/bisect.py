@@ -38,15 +38,15 @@ def bisect(
     out: options.OutFolder = None,
 ) -> None:
     """Find the build at which a verdict changed. Exits 0 with an answer, and 1 if the verdict is flaky."""
-    from conformance.harness.bisect import telling
-    from conformance.harness.bisect.bisection import bisect_range
-    from conformance.harness.bisect.cache import Cache
-    from conformance.harness.bisect.network import Network, redacted
-    from conformance.harness.bisect.question import Question
-    from conformance.harness.bisect.sources import Source, find_range
+    from conformance.harness.execution.scheduler import worker_count
     from conformance.harness.files import ensure_writable, write_atomically
-    from conformance.harness.plugin.pool import worker_count
     from conformance.harness.results.terminal import plain_console
+    from conformance.harness.workflows.bisect import telling
+    from conformance.harness.workflows.bisect.bisection import bisect_range
+    from conformance.harness.workflows.bisect.cache import Cache
+    from conformance.harness.workflows.bisect.network import Network, redacted
+    from conformance.harness.workflows.bisect.question import Question
+    from conformance.harness.workflows.bisect.sources import Source, find_range
 
     question = Question(
         package=package,

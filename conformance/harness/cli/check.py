@@ -26,8 +26,8 @@ def check(
     workers: options.Workers = "auto",
 ) -> None:
     """For git bisect run: exits 0 for a pass, 1 for a failure, 125 if it cannot tell, and 255 for a wrong call."""
-    from conformance.harness.bisect.checking import Sides, check_here
-    from conformance.harness.bisect.question import Question
+    from conformance.harness.workflows.bisect.checking import Sides, check_here
+    from conformance.harness.workflows.bisect.question import Question
 
     question = Question(
         package=package,

@@ -28,14 +28,14 @@ def fuzz(
     storage = tempfile.TemporaryDirectory()
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = storage.name
 
-    from conformance.harness.plugin.fuzzing import Search
-    from conformance.harness.plugin.isolation import Isolator
-    from conformance.harness.plugin.run import Run
-    from conformance.harness.plugin.settings import Settings
+    from conformance.harness.execution.isolation import Isolator
+    from conformance.harness.planning.run import Run
+    from conformance.harness.planning.settings import Settings
     from conformance.harness.results.saved_case import SavedCase
     from conformance.harness.results.terminal import plain_console
     from conformance.harness.results.text import explain, printable
     from conformance.harness.spec.catalog import DRAWN
+    from conformance.harness.workflows.fuzzing import Search
 
     seed = secrets.randbelow(10**6) if seed is None else seed
     any_case = [f"{DRAWN}gru-uni-l1-f32"]

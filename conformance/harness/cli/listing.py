@@ -35,8 +35,8 @@ def list_things(
 
 
 def _cases(target: list[str] | None, case: list[str] | None, level: str | None) -> Iterator[str]:
-    from conformance.harness.plugin.selection import choose_targets, plan
-    from conformance.harness.plugin.settings import Settings
+    from conformance.harness.planning.selection import choose_targets, plan
+    from conformance.harness.planning.settings import Settings
 
     settings = Settings.parse(target=target, case=case, level=level or "full")
     yield from dict.fromkeys(job.case for job in plan(settings, choose_targets(settings)))

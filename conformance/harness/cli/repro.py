@@ -21,13 +21,13 @@ def repro(
     timeout: options.Timeout = None,
 ) -> None:
     """Write a script, with its data, that shows a failure without this suite. Exits 1 if the script does not."""
-    from conformance.harness.plugin.isolation import Isolator
-    from conformance.harness.plugin.repro import route_of, try_script, write_script
-    from conformance.harness.plugin.run import Run
-    from conformance.harness.plugin.settings import Settings
+    from conformance.harness.execution.isolation import Isolator
+    from conformance.harness.planning.run import Run
+    from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import headline, printable
     from conformance.harness.results.verdicts import Verdict
     from conformance.harness.targets.registry import resolve
+    from conformance.harness.workflows.repro import route_of, try_script, write_script
 
     if out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty, and its files could be lost. Choose another folder.")

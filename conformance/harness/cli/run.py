@@ -32,7 +32,7 @@ def run(
     pdb: Annotated[bool, Option("--pdb", help="Run in this process, and debug each failure.")] = False,
 ) -> None:
     """Run cases and write report.json. Exits 0 if all is as expected, 1 if not, 2 if the call or the run broke."""
-    from conformance.harness.plugin.launch import launch
+    from conformance.harness.workflows.launch import launch
 
     flags = {
         "target": target,

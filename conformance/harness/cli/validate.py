@@ -9,8 +9,8 @@ from conformance.harness.cli import options
 from conformance.harness.errors import UsageError
 
 if TYPE_CHECKING:
-    from conformance.harness.plugin.jobs import Job
-    from conformance.harness.plugin.settings import Settings
+    from conformance.harness.execution.jobs import Job
+    from conformance.harness.planning.settings import Settings
 
 _SHOWN = 20
 
@@ -27,12 +27,12 @@ def validate(
 ) -> None:
     """Hold each shim to its claims. Exits 1 if one does not fix a case that it claims, or breaks another."""
     from conformance import shims
-    from conformance.harness.plugin.pool import Pool, worker_count
-    from conformance.harness.plugin.selection import check_device
-    from conformance.harness.plugin.settings import Settings
-    from conformance.harness.plugin.validation import validate_shim
+    from conformance.harness.execution.scheduler import Pool, worker_count
+    from conformance.harness.planning.selection import check_device
+    from conformance.harness.planning.settings import Settings
     from conformance.harness.results.terminal import plain_console
     from conformance.harness.results.text import headline, printable
+    from conformance.harness.workflows.validation import validate_shim
     from conformance.shims.mechanism.registry import expand
 
     settings = Settings.parse(target=target, case=case, level=level, timeout=timeout, device=device)
@@ -69,6 +69,6 @@ def validate(
 
 
 def _jobs(settings: "Settings") -> list["Job"]:
-    from conformance.harness.plugin.selection import choose_targets, plan
+    from conformance.harness.planning.selection import choose_targets, plan
 
     return plan(settings, choose_targets(settings))

@@ -1,1 +1,1 @@
-"""The pytest side: settings, selection, isolation and xdist."""
+"""pytest's hooks and items."""

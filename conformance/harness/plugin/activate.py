@@ -6,8 +6,8 @@ import pytest
 from rich.console import Console
 
 from conformance.harness.errors import UsageError
+from conformance.harness.planning.settings import Settings
 from conformance.harness.plugin.items import Plan, Runner
-from conformance.harness.plugin.settings import Settings
 
 CONTROLLER = "rnn-conformance-controller"
 # The `run` command puts its console here, to show the run in place of pytest.
@@ -33,8 +33,8 @@ def activate(config: pytest.Config) -> None:
 def _control(config: pytest.Config) -> Plan:
     settings = Settings.parse(**{name: config.getoption(f"rnn_{name}") for name in Settings.model_fields})
 
+    from conformance.harness.planning.run import Run
     from conformance.harness.plugin.controller import Controller
-    from conformance.harness.plugin.run import Run
 
     run = Run(settings)
     plan = Plan(

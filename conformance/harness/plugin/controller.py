@@ -12,8 +12,8 @@ import pytest
 from rich.console import Console
 
 from conformance.harness.errors import UsageError
+from conformance.harness.planning.run import Run
 from conformance.harness.plugin.items import Plan, item_name
-from conformance.harness.plugin.run import Run
 from conformance.harness.results import terminal
 from conformance.harness.results.report import Result
 from conformance.harness.results.text import printable

@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 from pydantic import BaseModel, Field
 
+from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
+from conformance.harness.execution.jobs import HarnessError, Job, starting_order
 from conformance.harness.files import PACKAGE
-from conformance.harness.plugin.isolation import CASE_ENVIRONMENT, Isolator
-from conformance.harness.plugin.jobs import HarnessError, Job, starting_order
 from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.expectations import Expectations
 from conformance.harness.results.report import Report, Result
@@ -52,7 +52,7 @@ class CaseItem(pytest.Item):
         __tracebackhide__ = True
         plan, cause = self.runner.plan, None
         if self.config.getoption("usepdb", False) and not (self.job.unavailable or self.job.unsupported):
-            from conformance.harness.plugin.execute import execute
+            from conformance.harness.execution.execute import execute
 
             os.environ.update(CASE_ENVIRONMENT)
             result, cause = execute(self.job)

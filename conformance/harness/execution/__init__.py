@@ -1,0 +1,1 @@
+"""Running jobs in isolation: supervisors, children, the scheduler and control runs."""

@@ -1,0 +1,86 @@
+"""Putting the question to one environment, in fresh processes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from conformance.harness.errors import DiskFull, Unavailable, UsageError, says_disk_is_full
+from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.verdicts import Verdict
+from conformance.harness.workflows.bisect.environments import Environment
+from conformance.harness.workflows.bisect.network import redacted
+from conformance.harness.workflows.bisect.processes import ask, own_variables, run
+from conformance.harness.workflows.bisect.question import Finding, Observation, Question
+
+SKIP = 125  # the exit status by which a script, like `check`, says that it cannot tell
+
+
+class Mistake(UsageError):
+    """The question makes no sense to a build: it names a case or a target that is not there."""
+
+
+def observe(
+    question: Question, cases: list[str], environment: Environment, version: Version | None, scratch: Path, workers: str
+) -> Observation:
+    """Raises `Unavailable` if the build cannot be tested, and `Mistake` if the question makes no sense to it."""
+    variables = own_variables(scratch, environment.python) | environment.variables
+    request = {"package": question.package, "suite": environment.suite, "borrowed": environment.borrowed}
+    settings = None if question.script else {**_portable(question.settings(cases)), "workers": workers}
+    reply = ask(environment.python, {**request, "question": settings}, variables, scratch)
+    if version and "file" in reply:
+        _confirm(question.package, reply, environment.home, version)
+    if "mistake" in reply:
+        raise Mistake(reply["mistake"])
+    if "untestable" in reply:
+        raise (
+            DiskFull
+            if reply.get("disk_full") or says_disk_is_full(reply["untestable"])
+            else Unavailable(reply["untestable"])
+        )
+    if question.script:
+        findings = {question.script: _run_script(question, environment.python, variables)}
+    else:
+        findings = {r["case"]: Finding(verdict=r["verdict"], message=redacted(r["message"])) for r in reply["results"]}
+    return Observation(findings=findings, commit=reply["commit"], notes=environment.notes)
+
+
+def _portable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Another interpreter may not see the entry points that this one has."""
+    targets = advertised(TARGET_ENTRY_POINTS)
+    return {**settings, "target": [targets.get(name, name) for name in settings["target"]]}
+
+
+def _confirm(package: str, reply: dict[str, Any], home: Path | None, expected: Version) -> None:
+    """Most packages state their version without their wheel's labels, so only what both state must agree."""
+    try:
+        got = Version(reply["version"] or "")
+    except InvalidVersion:
+        got = None
+    if got and reply["stated"] and got.public == expected.public:
+        return
+    if home and not Path(reply["file"]).is_relative_to(home):
+        raise Unavailable(f"another copy was imported in its place, from {os.path.dirname(reply['file'])}")
+    if got and reply["stated"]:
+        same_release = Version(got.base_version) == Version(expected.base_version)
+        if package.lower() == "torch" or not same_release or (got.dev and expected.dev and got.dev != expected.dev):
+            raise Unavailable(f"it imports as version {got}")
+
+
+def _run_script(question: Question, python: str, variables: dict[str, str]) -> Finding:
+    assert question.script
+    script = os.path.abspath(question.script)
+    runners = {".py": [python], ".sh": [] if os.access(script, os.X_OK) else ["bash"]}
+    try:
+        finished = run(
+            [*runners.get(Path(script).suffix.lower(), []), script], variables, question.timeout or Settings().timeout
+        )
+    except OSError as error:
+        raise UsageError(
+            f"Cannot start the script {question.script}: {error.strerror}. Check its first line."
+        ) from error
+    verdicts = {None: Verdict.TIMEOUT, 0: Verdict.PASS, SKIP: Verdict.SKIPPED}
+    verdict = verdicts.get(finished.status, Verdict.CRASH if (finished.status or 0) < 0 else Verdict.ERROR)
+    return Finding(verdict=verdict, message=redacted(f"the script {finished.ending}\n{finished.tail}".strip()))

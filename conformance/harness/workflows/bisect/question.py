@@ -1,0 +1,93 @@
+"""What is asked of each build, and what a build answers."""
+
+import hashlib
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from conformance.harness.errors import UsageError
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.verdicts import Verdict
+
+
+class Question(BaseModel):
+    """Cases on a target, or a script."""
+
+    package: str = "torch"
+    target: str | None = None
+    cases: list[str] = []
+    script: str | None = None
+    shims: list[str] = []
+    options: list[str] = []
+    level: str | None = None
+    device: str | None = None
+    seed: int | None = None
+    timeout: float | None = None
+
+    def checked(self) -> "Question":
+        """Find the mistakes that need no torch to be found."""
+        if self.script and (self.target or self.cases or self.shims or self.options):
+            raise UsageError(
+                "--script takes the place of --target, --case, --shim and --option. Give one or the other."
+            )
+        if not self.script and not (self.target and self.cases):
+            raise UsageError("Give --target and --case, or a script of your own with --script.")
+        _ = Settings.parse(**self.settings(self.cases)).option_texts
+        if missing := [file for file in self._files() if not file.is_file()]:
+            raise UsageError(f"There is no file {missing[0]}.")
+        if (
+            self.script
+            and Path(self.script).suffix.lower() not in (".py", ".sh")
+            and not os.access(self.script, os.X_OK)
+        ):
+            raise UsageError(f"The script {self.script} is not executable, and ends in neither .py nor .sh.")
+        return self
+
+    def settings(self, cases: list[str]) -> dict[str, Any]:
+        chosen = {"target": [self.target] if self.target else [], "case": cases, "shim": self.shims}
+        return {**chosen, "option": self.options, **self.model_dump(include={"level", "device", "seed", "timeout"})}
+
+    def _files(self) -> list[Path]:
+        sources = [reference.rpartition(":")[0] for reference in (self.target or "", *self.shims)]
+        names = [name for name in sources if name.endswith(".py")] + [
+            c for c in self.cases if c.lower().endswith(".json")
+        ]
+        return [Path(name) for name in (*names, self.script) if name]
+
+    def file_digests(self) -> dict[str, str]:
+        """Of the user's files and the Python files beside them, which those may import."""
+        files = {found for file in self._files() for found in (file, *file.parent.glob("*.py")) if found.is_file()}
+        return {str(file.resolve()): hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(files)}
+
+    def flags(self, case: str) -> str:
+        """This question about one case, as options of `check`."""
+        saved = [name for name in self.cases if name.lower().endswith(".json")]
+        words = ["--script", self.script] if self.script else ["--target", self.target or "", "--case"]
+        words += [] if self.script else saved if len(saved) == len(self.cases) == 1 else [case]
+        words += ["--package", self.package] * (self.package != "torch")
+        words += [word for shim in self.shims for word in ("--shim", shim)]
+        words += [f"--option={option}" for option in self.options]
+        others = self.model_dump(include={"device", "seed", "timeout"}, exclude_none=True)
+        return shlex.join([*words, *(f"--{name}={value}" for name, value in others.items())])
+
+
+class Finding(BaseModel):
+    verdict: Verdict
+    message: str = ""
+
+
+class Observation(BaseModel):
+    """One probe of one build."""
+
+    findings: dict[str, Finding] = {}  # by case
+    commit: str | None = None
+    untestable: str | None = None
+    notes: list[str] = []
+
+    def finding(self, case: str) -> Finding:
+        return self.findings.get(case) or Finding(
+            verdict=Verdict.SKIPPED, message=self.untestable or "it has no such case"
+        )
