@@ -2,17 +2,21 @@
 
 import codecs
 import errno
-import hashlib
 import json
 import os
 import re
+import stat
+import sys
 import tempfile
 import tomllib
 import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from conformance.harness.errors import UsageError
@@ -26,6 +30,8 @@ _LEAST_FREE_BYTES = 4 * 2**20
 _STRINGS_AND_COMMENTS = re.compile(r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '[^'\n]*+'?  |  \#.*  """, re.VERBOSE)
 _BRACKETS = re.compile(r"[][{}]")
 _DOTTED_KEY = re.compile(rf"(?:\.[\w \t-]*+){{{MAX_DEPTH}}}")
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/(?P<process>\d+)(?:/task/\d+)?)/fd/(?P<number>\d{1,9})", re.ASCII)
+_MAX_LINKS = 40
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -81,15 +87,37 @@ def validated(model: type[Model], data: Any, path: Path) -> Model:
         raise UsageError(f"{path}: {place or 'top level'}: {first['msg']}.") from error
 
 
+def _descriptor(path: Path) -> re.Match[str] | None:
+    """The /dev/fd/N that `path` leads to, as /dev/stdout does. Resolving it would skip on to the file behind."""
+    for _ in range(_MAX_LINKS):
+        path = Path(os.path.realpath(path.parent), path.name)
+        if (found := _DESCRIPTOR.fullmatch(str(path))) or not os.path.islink(path):
+            return found
+        path = path.parent / path.readlink()
+    return None
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a pipe, a device or an open descriptor: something to write to, and never to replace."""
+    return bool(_descriptor(path)) or (os.path.exists(path) and not (path.is_file() or path.is_dir()))
+
+
 def ensure_writable(file: Path) -> None:
     """Fail now, rather than after the long work, if `file` could not be written."""
-    if file.is_dir():
+    if is_stream(file):  # opening and closing a FIFO would end its reader
+        if not os.access(file, os.W_OK):
+            raise UsageError(f"Cannot write {file}: it is closed or read-only.")
+        return
+    if os.path.isdir(file):
         raise UsageError(f"Cannot write {file}: it is a folder.")
+    folder = Path(os.path.realpath(file)).parent if os.path.islink(file) else file.parent
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=file.parent).close()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        with suppress(FileNotFoundError):
+            file.stat()
     except OSError as error:
-        raise UsageError(f"Cannot write to the folder {file.parent}: {error.strerror}.") from error
+        raise UsageError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
 
 
 def disk_is_full(*folders: Path) -> bool:
@@ -105,24 +133,68 @@ def disk_is_full(*folders: Path) -> bool:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that a reader sees the old text or the new, never a part."""
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    """Replace a file in one step, so that a reader sees the old text or the new, never a part. A stream is added to."""
+    data = text.encode(errors="backslashreplace")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream:
-                stream.write(text)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        if is_stream(path):
+            _append(path, data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except BrokenPipeError:
+        raise  # the reader has left, as it may when a command prints
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def lock_path(path: Path) -> Path:
-    """Where processes that update `path` take turns. It is not beside the file, where git would see it."""
-    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-    return Path(tempfile.gettempdir(), f"rnn-conformance-{digest}.lock")
+def _append(path: Path, data: bytes) -> None:
+    found = _descriptor(path)
+    if sys.stdout:
+        sys.stdout.flush()
+    # Our own descriptor is not opened again: that would lose its place in a file, and fails for a socket.
+    own = found and found["process"] in (None, Path(os.path.realpath("/proc/self")).name)
+    with open(int(found["number"]), "wb", closefd=False) if found and own else path.open("ab") as stream:
+        stream.write(data)
+
+
+def _replace(file: Path, data: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{file.name[:40]}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("xb") as stream:
+            with suppress(FileNotFoundError):
+                _inherit(partial, file.stat())
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _inherit(file: Path, old: os.stat_result) -> None:
+    """Give `file` the old one's group, owner and mode, as far as this user and this file system allow."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(file, -1, old.st_gid)
+            os.chown(file, old.st_uid, -1)
+    with suppress(PermissionError):
+        file.chmod(stat.S_IMODE(old.st_mode))
+
+
+@contextmanager
+def turn_to_update(path: Path) -> Iterator[None]:
+    """Wait for other updaters of `path`. The lock is on its folder, which every user shares and no write replaces."""
+    file = Path(os.path.realpath(path))
+    with ExitStack() as held:
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if sys.platform == "win32":  # it cannot lock a folder, but there filelock removes its file
+                held.enter_context(FileLock(f"{file}.lock"))
+            else:
+                import fcntl
+
+                held.callback(os.close, folder := os.open(file.parent, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        except OSError as error:
+            raise UsageError(f"Cannot lock the folder of {path}: {error.strerror}.") from error
+        yield
