@@ -1,6 +1,7 @@
 """The axes of a recurrent layer and its input, and the label that spells them in a case id."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -19,7 +20,9 @@ _FLAGS = {
     "nostate": ("given_state", False),
 }
 _SIZES = {"t": "length", "b": "batch", "i": "input_size", "h": "hidden_size", "p": "projection"}
-_LABEL = re.compile(rf"({'|'.join(KINDS)})-(uni|bi)-l([1-9]\d*)-({'|'.join(DTYPES)})((?:-[a-z]+\d*)*)")
+_LABEL = re.compile(rf"({'|'.join(KINDS)})-(uni|bi)-l([0-9]+)-({'|'.join(DTYPES)})((?:-[a-z]+[0-9]*)*)")
+_GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4, "lstmp": 4}
+MAX_LABEL, MAX_LAYERS, MAX_STEPS, MAX_ELEMENTS = 200, 1000, 10**6, 2**30
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,29 @@ class Config:
 
     @classmethod
     def parse(cls, label: str) -> "Config":
-        """The inverse of `label`."""
+        """The inverse of `label`. A label that cannot run, or is past a limit, is a `ValueError` with the cause."""
+        if len(label) > MAX_LABEL:
+            raise ValueError(f"the label is longer than the limit of {MAX_LABEL} characters")
         match = _LABEL.fullmatch(label)
         if not match:
             raise ValueError(f"'{label}' does not start like gru-bi-l2-f32")
         changes: dict[str, Any] = {}
+        value: int
         for word in match[5].split("-")[1:]:
             if word in _FLAGS:
-                changes.update([_FLAGS[word]])
+                name, value = _FLAGS[word]
             elif word[0] in _SIZES and word[1:].isdigit():
-                changes[_SIZES[word[0]]] = int(word[1:])
+                name, value = _SIZES[word[0]], int(word[1:])
             else:
                 raise ValueError(f"'{word}' in '{label}' is not an option")
-        return cls(match[1], match[2] == "bi", int(match[3]), match[4], **changes)
+            if name in changes:
+                raise ValueError(f"'{word}' repeats or contradicts an earlier word of '{label}'")
+            changes[name] = value
+        if "projection" in changes and match[1] != "lstmp":
+            raise ValueError(f"only lstmp has a projection, not {match[1]}")
+        config = cls(match[1], match[2] == "bi", int(match[3]), match[4], **changes)
+        _check_sizes(config)
+        return config
 
     @property
     def core_label(self) -> str:
@@ -108,6 +121,23 @@ class Config:
     def state_shapes(self) -> list[tuple[int, ...]]:
         batch = (self.batch,) if self.batched else ()
         return [(self.layers * self.directions, *batch, width) for width in self.state_sizes]
+
+
+def _check_sizes(config: Config) -> None:
+    for name in ("layers", "length", "input_size", "hidden_size", "projection"):  # PyTorch accepts an empty batch
+        if getattr(config, name) < 1:
+            raise ValueError(f"the {name.replace('_', ' ')} must be at least 1")
+    if config.kind == "lstmp" and config.projection >= config.hidden_size:
+        raise ValueError(f"the projection, {config.projection}, must be below the hidden size, {config.hidden_size}")
+    if config.layers > MAX_LAYERS:
+        raise ValueError(f"it is past the limit of {MAX_LAYERS:,} layers")
+    if (steps := config.length * config.layers * config.directions) > MAX_STEPS:
+        raise ValueError(f"length x layers x directions is {steps:,}, past the limit of {MAX_STEPS:,} steps")
+    columns = config.input_size + (config.layers - 1) * config.output_size + config.layers * config.state_sizes[0]
+    weights = config.directions * _GATES[config.kind] * config.hidden_size * columns
+    states = steps * (config.batch if config.batched else 1) * config.hidden_size
+    if (elements := weights + math.prod(config.input_shape) + states) > MAX_ELEMENTS:
+        raise ValueError(f"weights, input and states come to {elements:,}, past the limit of {MAX_ELEMENTS:,} elements")
 
 
 def core_matrix() -> Iterator[Config]:
