@@ -95,8 +95,9 @@ def test_diff(in_process, saved):
     assert in_process("diff", "0.json", "0.json") == (0, "All 3 verdicts are the same.\n")
 
 
-def shard(index, plan="p", **more):
-    return report(result(index), shard=Shard(index=index, count=2, plan=plan, total=2), **more)
+def shard(index, plan="p", count=2, machine=None, **more):
+    made = report(result(index), shard=Shard(index=index, count=count, plan=plan, total=count), **more)
+    return made.model_copy(update={"environment": made.environment.model_copy(update=machine)})
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,9 @@ def shard(index, plan="p", **more):
         ([shard(1)], "2/2 is missing"),
         ([shard(1), shard(1), shard(2)], "1/2 is repeated"),
         ([shard(1), shard(2, torch="2.14.0")], "differ in packages"),
+        ([shard(1), shard(2, edition=2)], "differ in edition"),
+        ([shard(1), shard(2, machine={"python": "3.12.1"})], "differ in python"),
+        ([shard(1), shard(2, machine={"platform": "linux-aarch64"})], "differ in platform"),
         ([shard(1), shard(2, plan="q")], "differ in selection"),
         ([shard(1), shard(2, complete=False)], "interrupted"),
         ([shard(1), MIXED], "not a shard"),
@@ -117,8 +121,23 @@ def test_merge_refuses(in_process, saved, tmp_path, shards, words):
 
 def test_merged_shards_earn_a_badge(in_process, saved, tmp_path):
     assert in_process("merge", *saved(shard(2), shard(1)), "--out", "all.json")[0] == 0
-    assert len(Report.read(tmp_path / "all.json").results) == 2
+    merged = Report.read(tmp_path / "all.json")
+    assert (len(merged.results), merged.notes, merged.environment) == (2, [], shard(1).environment)
     assert in_process("badge", "all.json")[0] == 0
+
+
+def test_shards_from_mixed_runners_merge_with_a_note(in_process, saved, tmp_path):
+    narrow = {"python": "3.11.9", "cpu_features": ["avx2", "bf16"]}
+    wide = {"python": "3.11.10", "cpu_features": ["avx512", "bf16", "fp16"]}
+    shards = [shard(index, count=3, machine=machine) for index, machine in ((3, narrow), (2, wide), (1, narrow))]
+    status, output = in_process("merge", *saved(*shards), "--out", "all.json")
+    merged = Report.read(tmp_path / "all.json")
+    assert status == 0 and (merged.environment.python, merged.environment.cpu_features) == ("3.11", ["bf16"])
+    assert merged.notes == [
+        "The shards differ in CPU features: avx2 bf16 in 1/3, 3/3; avx512 bf16 fp16 in 2/3.",
+        "The shards differ in Python: 3.11.9 in 1/3, 3/3; 3.11.10 in 2/3.",
+    ]
+    assert all(note in output for note in merged.notes)
 
 
 def test_shards_share_out_every_job_evenly():

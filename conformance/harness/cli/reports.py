@@ -1,5 +1,7 @@
 """The commands that read reports. None of them imports torch."""
 
+import os
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +21,7 @@ class Format(StrEnum):
 
 
 def _refuse_to_overwrite(out: Path, sources: list[Path]) -> None:
-    if out.resolve() in [source.resolve() for source in sources]:
+    if os.path.isfile(out) and os.path.realpath(out) in map(os.path.realpath, sources):
         raise UsageError(f"--out {out} is one of the reports, which would be lost. Choose another file.")
 
 
@@ -53,26 +55,29 @@ def badge(
 
 def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
     """Show what changed from one report to another. Exits 1 if any verdict did."""
-    from conformance.harness.results.changes import changed_settings, changes
+    from conformance.harness.results.changes import additions, changed_settings, changes
     from conformance.harness.results.report import Report
 
     first, second = Report.read(old), Report.read(new)
     groups = changes(first, second)
     for line in changed_settings(first, second):
         print(line)
-    for kind, lines in groups.items():
+    for kind, lines in (groups | additions(first, second)).items():
         print(f"{kind} ({len(lines)})", *lines, sep="\n  ")
     if not groups:
-        print(f"All {len(first.results)} verdicts are the same.")
+        print(f"All {min(len(first.results), len(second.results))} verdicts are the same.")
     raise Exit(int(bool(groups)))
 
 
 def merge(reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="The merged report.")]) -> None:
     """Join the reports of all shards of one run."""
+    from conformance.harness.files import is_stream
     from conformance.harness.results import shards
     from conformance.harness.results.report import Report
+    from conformance.harness.results.text import printable
 
     _refuse_to_overwrite(out, reports)
     merged = shards.merge([(path, Report.read(path)) for path in reports])
     merged.write(out)
-    print(f"{len(merged.results)} verdicts from {len(reports)} shards are in {out}")
+    lines = [*merged.notes, f"{len(merged.results)} verdicts from {len(reports)} shards are in {out}"]
+    print(*map(printable, lines), sep="\n", file=sys.stderr if is_stream(out) else sys.stdout)

@@ -2,9 +2,25 @@
 
 from collections.abc import Iterator
 
-from conformance.harness.results.report import Report
+from conformance.harness.results.editions import edition_of
+from conformance.harness.results.report import Report, Result
 from conformance.harness.results.text import printable
 from conformance.harness.results.verdicts import Verdict
+
+
+def _additions(old: Report, new: Report) -> dict[tuple[str, str], Result]:
+    """The results, in the report of the newer edition, of cases that the other's edition lacks."""
+    earlier, later = sorted((old, new), key=lambda report: report.edition)
+    shared = {(r.case, r.target) for r in earlier.results}
+    added = {(r.case, r.target): r for r in later.results if earlier.edition < edition_of(r.case) <= later.edition}
+    return {key: result for key, result in added.items() if key not in shared}
+
+
+def additions(old: Report, new: Report) -> dict[str, list[str]]:
+    """A line for each case that only the newer edition has, under its heading. None of them is a change."""
+    added = sorted(_additions(old, new).items())
+    lines = [printable(f"{case} on {target}: {result.verdict}") for (case, target), result in added]
+    return {f"Only in edition {max(old.edition, new.edition)}": lines} if lines else {}
 
 
 def changes(old: Report, new: Report) -> dict[str, list[str]]:
@@ -12,7 +28,7 @@ def changes(old: Report, new: Report) -> dict[str, list[str]]:
     before, after = ({(r.case, r.target): r for r in report.results} for report in (old, new))
     groups: dict[str, list[str]] = {"Worse": [], "Better": [], "Skipped in one": [], "Only in the first": []}
     groups["Only in the second"] = []
-    for key in sorted(before.keys() | after.keys()):
+    for key in sorted((before.keys() | after.keys()) - _additions(old, new).keys()):
         was, now = before.get(key), after.get(key)
         if was and now and was.verdict == now.verdict:
             continue
@@ -32,7 +48,7 @@ def changed_settings(old: Report, new: Report) -> Iterator[str]:
         {
             **report.environment.packages,
             **report.environment.model_dump(exclude={"packages"}),
-            **report.model_dump(mode="json", include={"version", "level", "seed", "shims", "complete"}),
+            **report.model_dump(mode="json", include={"version", "edition", "level", "seed", "shims", "complete"}),
         }
         for report in (old, new)
     )

@@ -34,6 +34,7 @@ class Result(BaseModel):
     seed: int = 0
     expected: Expected | None = None
     differs: bool = Field(default=False, description="Whether this result made the run fail.")
+    new: bool = Field(default=False, description="A failure of a case that is newer than the baseline's edition.")
 
     @property
     def topic(self) -> str:
@@ -76,6 +77,7 @@ class Report(BaseModel):
     format: Literal[1] = 1
     complete: bool = Field(description="Whether every selected case got a verdict.")
     version: str = Field(description="The version of the suite.")
+    edition: int = Field(default=1, description="The edition of the suite's cases.")
     level: Level
     filtered: bool = Field(default=False, description="Whether only a part of the level was selected.")
     shard: Shard | None = None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.harness.errors import UsageError
-from conformance.harness.results.report import Report, Shard
+from conformance.harness.results.report import Environment, Report, Shard
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -32,12 +32,36 @@ def split(keys: Sequence[tuple[str, str]], costs: Sequence[float], text: str) ->
     return Shard(index=index, count=count, plan=plan, total=len(keys)), own
 
 
+def _python_series(report: Report) -> str:
+    return ".".join(report.environment.python.split(".")[:2])
+
+
+def _disagreement(subject: str, values: dict[str, str]) -> list[str]:
+    """A note on which shards had which value, unless they all had the same."""
+    shards: dict[str, list[str]] = {}
+    for shard, value in values.items():
+        shards.setdefault(value, []).append(shard)
+    told = "; ".join(f"{value or 'none'} in {', '.join(names)}" for value, names in shards.items())
+    return [f"The shards differ in {subject}: {told}."] if len(shards) > 1 else []
+
+
+def _common_environment(shards: list[Report]) -> tuple[Environment, list[str]]:
+    """Hosted runners mix CPUs and patch releases of Python. What all had in common, and notes on the rest."""
+    each, first = {str(report.shard): report.environment for report in shards}, shards[0].environment
+    features = [word for word in first.cpu_features if all(word in other.cpu_features for other in each.values())]
+    cpus = _disagreement("CPU features", {shard: " ".join(other.cpu_features) for shard, other in each.items()})
+    pythons = _disagreement("Python", {shard: other.python for shard, other in each.items()})
+    python = _python_series(shards[0]) if pythons else first.python
+    return first.model_copy(update={"cpu_features": features, "python": python}), cpus + pythons
+
+
 def _setting(report: Report) -> dict[str, object]:
     """What all shards of one run have in common."""
     assert report.shard is not None
     return {
-        **report.model_dump(include={"version", "level", "seed", "shims"}),
-        **report.environment.model_dump(),
+        **report.model_dump(include={"version", "edition", "level", "seed", "shims"}),
+        **report.environment.model_dump(exclude={"cpu_features"}),
+        "python": _python_series(report),
         "targets": sorted(info.model_dump_json(exclude={"reference"}) for info in report.targets),
         "number of shards": report.shard.count,
         "selection of cases": report.shard.plan,
@@ -70,5 +94,8 @@ def merge(reports: Sequence[tuple[Path, Report]]) -> Report:
     distinct = Counter((result.case, result.target) for result in results)
     if len(distinct) != len(results) or (not filtered and len(results) != first.shard.total):
         raise UsageError(f"The shards hold {len(distinct)} distinct results, but the run had {first.shard.total}.")
-    notes = list(dict.fromkeys(note for _, report in reports for note in report.notes))
-    return first.model_copy(update={"shard": None, "results": results, "filtered": filtered, "notes": notes})
+    shards = [dict(reports)[path] for _, path in sorted(seen.items())]
+    environment, mixed = _common_environment(shards)
+    notes = [*dict.fromkeys(note for report in shards for note in report.notes), *mixed]
+    merged = {"shard": None, "results": results, "filtered": filtered, "notes": notes, "environment": environment}
+    return first.model_copy(update=merged)
