@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
@@ -51,12 +52,15 @@ def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
     for shim in [*wanted, *among]:
         if by_name.setdefault(shim.name, shim) is not shim:
             raise UsageError(f"Two shims are named '{shim.name}'. Rename one.")
+    # Depth first, since `static_order` goes level by level, and would part a shim from what it needs.
     ordered: list[Shim] = []
+    reached_by: dict[Shim, list[str]] = {}
+    graph: TopologicalSorter[str] = TopologicalSorter()
 
     def visit(shim: Shim, path: list[str]) -> None:
-        if shim.name in path:
-            raise UsageError(f"These shims need each other: {' -> '.join([*path, shim.name])}.")
-        if shim not in ordered:
+        graph.add(shim.name, *path[-1:])
+        if shim not in reached_by:
+            reached_by[shim] = path
             for need in shim.needs:
                 for other in [by_name[need]] if need in by_name else expand(need):
                     visit(other, [*path, shim.name])
@@ -64,6 +68,12 @@ def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
 
     for shim in wanted:
         visit(shim, [])
+    try:
+        graph.prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        lead = next(path for shim, path in reached_by.items() if shim.name == cycle[0])
+        raise UsageError(f"These shims need each other: {' -> '.join([*lead, *cycle])}.") from None
     return ordered
 
 
