@@ -9,41 +9,52 @@ from __future__ import annotations
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pytest
+import pytest
 
 PACKAGE = Path(__file__).resolve().with_name("conformance")
+_OPTIONS = {
+    "--rnn-target": ("append", "T", "a built-in name, file.py:attr or module:attr; repeatable"),
+    "--rnn-shim": ("append", "S", "a name, all, file.py:attr or module:attr; repeatable"),
+    "--rnn-case": ("append", "GLOB", "case ids to run, or a saved case file; repeatable"),
+    "--rnn-level": ("store", "LEVEL", "smoke, standard (the default) or full"),
+    "--rnn-timeout": ("store", "SECONDS", "time limit for each case"),
+    "--rnn-device": ("store", "D", "the torch device for models and inputs"),
+    "--rnn-seed": ("store", "N", "draw other weights and inputs than the default ones"),
+    "--rnn-isolation": ("store", "MODE", "fork, or fresh for a new interpreter per case"),
+    "--rnn-expectations": ("store", "PATH", "a file or folder of expectations to use in place of ours"),
+    "--rnn-option": ("append", "NAME=VALUE", "an option for the back end; repeatable"),
+    "--rnn-shard": ("store", "I/N", "run only the I-th of N parts of equal cost"),
+    "--rnn-baseline": ("store", "FILE", "known failures to hold the run to"),
+    "--rnn-update-baseline": ("store_true", None, "record this run's verdicts in the baseline"),
+    "--rnn-out": ("store", "DIR", "the folder that gets report.json"),
+    "--rnn-resume": ("store_true", None, "go on with the unfinished run in that folder"),
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("rnn-conformance").addoption
-    add("--rnn-target", action="append", metavar="T", help="a built-in name, file.py:attr or module:attr; repeatable")
-    add("--rnn-shim", action="append", metavar="S", help="a name, all, file.py:attr or module:attr; repeatable")
-    add("--rnn-case", action="append", metavar="GLOB", help="case ids to run, or a saved case file; repeatable")
-    add("--rnn-level", metavar="LEVEL", help="smoke, standard (the default) or full")
-    add("--rnn-timeout", metavar="SECONDS", help="time limit for each case")
-    add("--rnn-device", metavar="D", help="the torch device for models and inputs")
-    add("--rnn-seed", metavar="N", help="draw other weights and inputs than the default ones")
-    add("--rnn-isolation", metavar="MODE", help="fork, or fresh for a new interpreter per case")
-    add("--rnn-expectations", metavar="PATH", help="a file or folder of expectations to use in place of ours")
-    add("--rnn-option", action="append", metavar="NAME=VALUE", help="an option for the back end; repeatable")
-    add("--rnn-shard", metavar="I/N", help="run only the I-th of N parts of equal cost")
-    add("--rnn-baseline", metavar="FILE", help="known failures to hold the run to")
-    add("--rnn-update-baseline", action="store_true", help="record this run's verdicts in the baseline")
-    add("--rnn-out", metavar="DIR", help="the folder that gets report.json")
+    group = parser.getgroup("rnn-conformance")
+    for flag, (action, value, words) in _OPTIONS.items():
+        group.addoption(flag, action=action, help=words, **({"metavar": value} if value else {}))
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
-        wanted = "rnn_plan" in config.workerinput
+        wanted = "rnn_assignment" in config.workerinput
     else:
         wanted = not config.option.help and any(_points_at_suite(config, arg) for arg in config.args)
     if wanted:
         from conformance.harness.plugin.activate import activate
 
         activate(config)
+    elif not config.option.help and not hasattr(config, "workerinput"):
+        _refuse_idle_options(config)
+
+
+def _refuse_idle_options(config: pytest.Config) -> None:
+    """Or a mistyped path would run other tests, and pass."""
+    if given := [flag for flag in _OPTIONS if config.getoption(flag) not in (None, False)]:
+        raise pytest.UsageError(f"{given[0]} was given, but no argument points at the suite. Add: --pyargs conformance")
 
 
 def _points_at_suite(config: pytest.Config, argument: str) -> bool:

@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 
 from conformance.harness.execution.isolation import Isolator
-from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.globs import matches
 from conformance.harness.results.verdicts import Verdict
@@ -16,7 +16,7 @@ from conformance.harness.results.verdicts import Verdict
 def first_catch(isolator: Isolator, reference: str, level: str, likely: str) -> str | None:
     """The cases that are meant to catch the fault go first, which changes only the time that this takes."""
     settings = Settings.parse(target=[reference], level=level)
-    jobs = sorted(plan(settings, choose_targets(settings)), key=lambda job: not matches(job.case, likely))
+    jobs = sorted(select_jobs(settings, choose_targets(settings)), key=lambda job: not matches(job.case, likely))
     return next((job.case for job in jobs if isolator.run(job).verdict == Verdict.WRONG), None)
 
 

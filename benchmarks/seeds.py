@@ -12,7 +12,6 @@ import functools
 import multiprocessing
 import os
 import sys
-import tempfile
 from collections import Counter
 from typing import Any
 from unittest import mock
@@ -45,7 +44,7 @@ def suspects(job: Job, seeds: int) -> list[Job]:
         mock.patch.object(Export, "build_dynamic", export_once),
     ):
         jobs = [job.model_copy(update={"seed": seed}) for seed in range(1, seeds + 1)]
-        return [job for job in jobs if execute(job)[0].verdict.counts_against]
+        return [job for job in jobs if execute(job)[0].result.verdict.counts_against]
 
 
 def main() -> int:
@@ -56,21 +55,19 @@ def main() -> int:
     arguments = parser.parse_args()
     os.environ.update(CASE_ENVIRONMENT)
 
-    from conformance.harness.execution.supervisor import warm_up
-    from conformance.harness.planning.run import Run
+    from conformance.harness.execution.warming import lineage, warm_up
+    from conformance.harness.planning.plan import make_plan
 
-    with tempfile.TemporaryDirectory() as out:
-        targets = arguments.target or ["eager", "export", "compile"]
-        run = Run(Settings.parse(target=targets, case=arguments.case, out=out))
+    plan = make_plan(Settings.parse(target=arguments.target or ["eager", "export", "compile"], case=arguments.case))
     jobs = [
         job
-        for job in run.jobs
-        if not run.expectations.lookup(job.case, job.target)
+        for job in plan.jobs
+        if not plan.expectations.lookup(job.case, job.target)
         and not job.case.startswith(("meta/kernels/", "rnn/properties/"))
         and not (job.target == "compile" and job.case.startswith("guards/"))
     ]
-    for job in {job.target: job for job in jobs}.values():
-        warm_up(job)
+    for name in dict.fromkeys(name for job in jobs for name in lineage(job)):
+        warm_up(name)
     with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
         found = pool.map(functools.partial(suspects, seeds=arguments.seeds), jobs, chunksize=1)
     with Isolator(forks=True) as isolator:

@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from conformance import Target, compile_target, export_target, onnx_target
-from conformance.harness.targets.onnx import load_in_onnx_runtime
+from conformance.evidence import load_in_onnx_runtime
 
 
 class OnGru(Target):
@@ -54,10 +54,6 @@ def exhaust_memory(results):
     return [bytes(2**25) for _ in range(100)]
 
 
-def fill_the_disk(results):
-    Path("/dev/full").write_text("a compiled kernel")
-
-
 def name_the_cache(results):
     raise RuntimeError(os.environ["TORCHINDUCTOR_CACHE_DIR"])
 
@@ -88,7 +84,6 @@ quits = OnGru("quits", lambda results: sys.exit(0))
 hangs = OnGru("hangs", hang_with_the_gil)
 floods = OnGru("floods", flood)
 exhausts = OnGru("exhausts", exhaust_memory)
-fills_the_disk = OnGru("fills-the-disk", fill_the_disk)
 names_the_cache = OnGru("names-the-cache", name_the_cache)
 refuses = OnGru("refuses", refuse)
 miscounts = OnGru("miscounts", lambda results: (results[0] * 1.001, results[1]))

@@ -12,7 +12,9 @@ import torch
 from conformance.harness.cli.main import main
 from conformance.harness.execution.isolation import Isolator
 from conformance.harness.execution.jobs import Job
-from conformance.harness.targets.registry import resolve
+from conformance.harness.planning.selection import choose_targets, select_jobs
+from conformance.harness.planning.settings import Settings
+from conformance.harness.targets.registry import BUILTIN, resolve
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -89,7 +91,20 @@ def judge(isolator):
     def run(case, reference, **options):
         target = resolve(reference)
         warm_up = target.warms_like or "compile"
-        return isolator.run(Job(case=case, target=target.name, reference=reference, warm_up=warm_up, **options))
+        vendor = reference not in BUILTIN
+        job = Job(case=case, target=target.name, reference=reference, vendor=vendor, warm_up=warm_up, **options)
+        return isolator.run(job)
+
+    return run
+
+
+@pytest.fixture
+def verdict(isolator):
+    """The same as `run` would give it, controls included."""
+
+    def run(case, target, **options):
+        settings = Settings.parse(target=[target], case=[case], **options)
+        return isolator.run(select_jobs(settings, choose_targets(settings))[0])
 
     return run
 

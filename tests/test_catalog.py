@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
 from conformance.harness.spec.catalog import catalog
 from conformance.harness.spec.config import Config
@@ -20,7 +20,7 @@ CORE = {"rnn/values/" + "-".join(axes) for axes in itertools.product(*CORE_AXES)
 
 def selected(target, level="standard", case="rnn/values/*"):
     chosen = Settings.parse(target=[target], level=level, case=[case])
-    return {job.case for job in plan(chosen, choose_targets(chosen))}
+    return {job.case for job in select_jobs(chosen, choose_targets(chosen))}
 
 
 def assert_covers_pairs(rows):
@@ -46,7 +46,7 @@ def test_the_slow_targets_get_a_pairwise_cover(target):
 def test_only_the_default_time_limit_grows_with_a_long_sequence(given, limits):
     cases = ["rnn/values/gru-bi-l3-f32", "rnn/options/long-t260-gru"]
     chosen = Settings.parse(target=["inductor"], case=cases, timeout=given)
-    found = {job.case: job.timeout for job in plan(chosen, choose_targets(chosen))}
+    found = {job.case: job.timeout for job in select_jobs(chosen, choose_targets(chosen))}
     assert [found[case] for case in cases] == limits
 
 

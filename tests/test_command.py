@@ -8,6 +8,7 @@ import pytest
 from conformance.harness.files import FIXTURES
 from conformance.harness.results.report import Report
 from conformance.harness.targets import base
+from conformance.harness.targets.registry import BUILTIN
 from tests.conftest import ROOT, adapter
 
 GRU = "rnn/values/gru-uni-l1-f32"
@@ -85,16 +86,15 @@ def test_a_missing_compiler_is_an_error_by_name_and_a_skip_by_default(in_process
     status, output = in_process("run", "--target", "inductor")
     assert status == 2 and "'no-such-compiler' was not found" in output
     assert "unavailable: it needs a C++ compiler" in in_process("list", "targets")[1]
-    monkeypatch.setattr(base, "_installed", lambda name: False)
-    assert "'onnx' extra" in in_process("run", "--target", "onnx")[1]
-    status, output = in_process("run", "--case", "rnn/cells/step-gru", "-n", 0)
+    status, output = in_process("run", "--case", "rnn/cells/step-gru", "-n", 2)
     results = {result.target: result for result in Report.read(tmp_path / "rnn-results" / "report.json").results}
     assert status == 0 and "Note: aoti is skipped" in output
-    assert (results["aoti"].verdict, results["onnx"].verdict, results["eager"].verdict) == (
-        "skipped",
-        "skipped",
-        "pass",
-    )
+    assert (results["aoti"].verdict, results["eager"].verdict) == ("skipped", "pass")
+
+
+def test_a_missing_package_names_its_extra(monkeypatch):
+    monkeypatch.setattr(base, "_installed", lambda name: False)
+    assert "'onnx' extra" in BUILTIN["onnx"].unavailable()
 
 
 def test_accepting_snapshots_is_refused(in_process, monkeypatch):

@@ -29,7 +29,7 @@ def test_rounding_passes_nested_or_flat():
         (Flat([GOOD] * 2), "structure (tensor, tensor)"),
         ((GOOD, (GOOD, None)), "NoneType"),
         ((GOOD * 2, (GOOD[None], GOOD)), "h_n has shape (1, 1, 100, 100)"),
-        ((GOOD, (GOOD, EXACT)), "c_n has dtype torch.float64"),
+        ((GOOD, (GOOD, EXACT)), "c_n has dtype float64"),
         ((GOOD, (GOOD, GOOD.to("meta"))), "meta tensor"),
         ((GOOD, (GOOD * (1 + 40 * EPS), GOOD)), "h_n is off by 40"),
         ((with_element(200 * EPS), (GOOD, GOOD)), "has an element off by"),

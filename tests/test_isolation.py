@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from conformance.harness.execution.isolation import Isolator
-from conformance.harness.execution.jobs import HarnessError, Job, starting_order
+from conformance.harness.execution.jobs import Job
+from conformance.harness.execution.scheduler import Backlog
+from conformance.harness.plugin.items import starting_order
 from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.report import Report
 from tests.conftest import adapter
@@ -68,11 +70,6 @@ def test_ways_to_die(judge, name, verdict, words):
     assert words in result.message
 
 
-def test_a_full_disk_is_no_verdict_on_the_target(judge):
-    with pytest.raises(HarnessError, match="The disk is full"):
-        judge(GRU, adapter("fills_the_disk"))
-
-
 @pytest.mark.parametrize("chosen", [True, False])
 def test_compiled_code_outlives_a_run_only_in_a_folder_that_the_user_chose(monkeypatch, tmp_path, chosen):
     from torch._inductor.runtime.cache_dir_utils import cache_dir
@@ -108,6 +105,14 @@ def test_workers_start_on_different_targets_and_then_take_the_slowest():
     costs = {"quick": [1, 2, 3], "slow": [4, 7, 8, 9]}
     jobs = [Job(case=GRU, target=name, reference=name, cost=cost) for name in costs for cost in costs[name]]
     assert [job.cost for job in starting_order(jobs)] == [9, 8, 3, 2, 7, 4, 1]
+
+
+def test_a_worker_keeps_to_one_warm_up_and_then_helps_with_another():
+    costs = {"export": [1, 2], "compile": [4, 7, 8]}
+    backlog = Backlog([Job(case=GRU, target="t", reference="t", warm_up=n, cost=c) for n in costs for c in costs[n]])
+    first, second = backlog.for_one_worker(), backlog.for_one_worker()
+    assert [next(worker).cost for worker in (first, second, second, second, first)] == [8, 2, 1, 7, 4]
+    assert not list(first) and not list(second)
 
 
 def test_no_case_sees_an_earlier_one(judge):

@@ -2,14 +2,14 @@
 
 import pytest
 
-from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
 from tests.mutants import MUTANTS
 
 
 def cases_of(reference, level, glob="*"):
     settings = Settings.parse(target=[reference], level=level, case=[glob])
-    return [job.case for job in plan(settings, choose_targets(settings))]
+    return [job.case for job in select_jobs(settings, choose_targets(settings))]
 
 
 def test_there_are_enough_mutants():

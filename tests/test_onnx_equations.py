@@ -13,10 +13,10 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from conformance import shims
+from conformance.evidence import load_in_onnx_runtime
 from conformance.harness.execution.evaluator import load_in_evaluator
 from conformance.harness.spec.onnx_equations import ACTIVATIONS, GATES, INPUTS, OUTPUTS, recurrence
 from conformance.harness.spec.trees import leaves
-from conformance.harness.targets.onnx import load_in_onnx_runtime
 from tests.test_oracle import NODE_CASES
 
 DIRECTIONS = ("forward", "reverse", "bidirectional")

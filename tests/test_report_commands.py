@@ -44,7 +44,7 @@ def test_a_badge_shows_what_eased_the_score(in_process, saved, tmp_path):
     assert json.loads((tmp_path / "b" / "acme.json").read_text()) == {
         "schemaVersion": 1,
         "label": "RNN conformance: acme",
-        "message": "50% smoke, shims: dropout, 1 blocked",
+        "message": "50% smoke, 1/2 cases, shims: dropout, 1 blocked",
         "color": "c62828",
     }
     pictures = [ElementTree.parse(file).getroot() for file in (tmp_path / "b").glob("*.svg")]

@@ -10,9 +10,9 @@ from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from conformance import shims
+from conformance.evidence import load_in_onnx_runtime
 from conformance.harness import compat
 from conformance.harness.spec.trees import leaves
-from conformance.harness.targets.onnx import load_in_onnx_runtime
 
 
 class Flattening(nn.GRU):

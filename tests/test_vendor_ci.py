@@ -9,21 +9,10 @@ import sys
 
 import pytest
 
-from conformance.harness.planning.selection import choose_targets, plan
-from conformance.harness.planning.settings import Settings
 from tests.conftest import ROOT, adapter
 
 GRU = "rnn/values/gru-uni-l1-f32"
 GUIDE = (ROOT / "docs" / "vendors.md").read_text()
-
-
-@pytest.fixture
-def verdict(isolator):
-    def run(case, target, **options):
-        settings = Settings.parse(target=[target], case=[case], **options)
-        return isolator.run(plan(settings, choose_targets(settings))[0])
-
-    return run
 
 
 @pytest.mark.parametrize(

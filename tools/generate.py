@@ -6,7 +6,7 @@ from pathlib import Path
 from sys import modules
 
 from conformance.harness.files import read_toml, validated, write_atomically
-from conformance.harness.planning.selection import choose_targets, plan
+from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.expectations import SHIPPED, ExpectationFile
 from conformance.harness.results.report import Report
@@ -42,7 +42,7 @@ def requirements() -> str:
 def faults() -> str:
     """Each reason once, with the first case and target that its first entry covers, at the standard level if any."""
     levels = [Settings.parse(level=level) for level in ("standard", "full")]
-    jobs = [job for settings in levels for job in plan(settings, choose_targets(settings))]
+    jobs = [job for settings in levels for job in select_jobs(settings, choose_targets(settings))]
     rows: dict[str, str] = {}
     for file in sorted(SHIPPED.glob("*.toml")):
         entries = validated(ExpectationFile, read_toml(file), file).expect

@@ -58,7 +58,10 @@ def test_around_rnn(case, target):
     check_resumes(case, target, case.prepare(Sandwich(case.rnn(), case.config)))
 
 
-@cases([Case(), Case("training", needs=Need.GRADIENTS)], needs=Need.DYNAMO)
+NO_RNN = {**dict.fromkeys(Case().config.axes), "module": "none", "dtype": "f32"}
+
+
+@cases([Case(), Case("training", needs=Need.GRADIENTS)], needs=Need.DYNAMO, axes=NO_RNN)
 def test_set_storage(case, target):
     """The code before and after `Tensor.set_` with a storage is compiled, and every parameter gets its gradient."""
     case = case.but(config=case.config.but(**SMALL))

@@ -53,7 +53,7 @@ def new_module(case, model):
 
 
 def dtype(case, model):
-    model.to(torch.float64)
+    case.place(model, torch.float64)
     return {"precision": "f64"}
 
 
@@ -73,7 +73,7 @@ def dropout(case, model):
 
 CHANGES = (
     *(data_in_place, data_assigned, new_parameter, registered, state_dict, state_dict_assigned),
-    *(from_vector, parametrized, new_module, dtype, batch_first),
+    *(from_vector, parametrized, new_module, dtype, batch_first, in_place),
 )
 
 

@@ -6,7 +6,7 @@ import platform
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -110,6 +110,39 @@ def prepare_for_forks() -> None:
 
         look_up_if_changed()
         utils._materialize_cpp_cia_ops = look_up_if_changed
+
+
+@contextmanager
+def without_accelerators() -> Iterator[None]:
+    """Dynamo initialises every GPU that is available, even for a model on the CPU, and no fork can use it after that.
+
+    Hiding the GPU from its driver would hide it from a vendor's runtime in the fork too.
+    """
+    with ExitStack() as stack:
+        for module in (torch.cuda, torch.xpu):
+            stack.enter_context(mock.patch.object(module, "is_available", lambda: False))
+        yield
+
+
+def forks_can_use_accelerators() -> bool:
+    """Merely counting the GPUs can spoil them for a fork, which only a fork can tell."""
+    if torch.cuda.is_initialized() or torch.xpu.is_initialized():
+        return False
+    if not (torch.backends.cuda.is_built() or torch.xpu._is_compiled()):
+        return True
+    if not (pid := os.fork()):
+        os._exit(torch.cuda._is_in_bad_fork() or torch.xpu._is_in_bad_fork())
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def load_device_plug_ins() -> None:
+    """What importing torch does, unless it is told not to."""
+    torch._import_device_backends()
+
+
+def forbid_tf32() -> None:
+    """cuDNN's RNNs and convolutions round float32 to TF32 by default, which is some 2,000 eps."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
 
 def cpu_features() -> list[str]:

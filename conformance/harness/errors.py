@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _DIAGNOSTIC = re.compile(r"\berror:.*", re.IGNORECASE)
@@ -22,12 +23,15 @@ class Unavailable(UsageError):
 
 
 class DiskFull(UsageError):
-    def __init__(self) -> None:
-        super().__init__("The disk is full. Free some space, or set TMPDIR to a folder on another disk.")
+    def __str__(self) -> str:
+        return "The disk is full. Free some space, or set TMPDIR to a folder on another disk."
+
+
+class HarnessError(Exception):
+    """The harness itself failed. No target is charged for it, and the run counts as broken."""
 
 
 def says_disk_is_full(text: str) -> bool:
-    """Compilers and installers pass the system's words on, but not its error number."""
     return any(os.strerror(number) in text for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
 
@@ -46,13 +50,21 @@ def _failed_command(error: subprocess.CalledProcessError) -> str:
     return "\n".join([f"{os.fsdecode(program)} exited with status {error.returncode}.", *said])
 
 
+def last_lines(output: str, count: int = _MESSAGE_LINES) -> list[str]:
+    """The end of what a process printed."""
+    lines = [line.strip()[:_LINE_CHARACTERS] for line in _ANSI.sub("", output).splitlines() if line.strip()]
+    return lines[-count:]
+
+
 def describe(error: BaseException) -> str:
     """The first lines of an exception's root cause. PyTorch's wrappers hold advice and graph dumps, not causes."""
     seen = {id(error)}
     while (cause := error.__cause__ or getattr(error, "inner_exception", None)) and id(cause) not in seen:
         seen.add(id(cause))
         error = cause
-    whole = _failed_command(error) if isinstance(error, subprocess.CalledProcessError) else str(error)
+    whole = ""
+    with suppress(Exception):  # a vendor's exception may fail to put itself into words
+        whole = _failed_command(error) if isinstance(error, subprocess.CalledProcessError) else str(error)
     lines = [line.strip() for line in _ANSI.sub("", whole).splitlines() if line.strip()]
     text = "\n".join(line[:_LINE_CHARACTERS] for line in lines[:_MESSAGE_LINES])
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -141,7 +141,7 @@ def write_atomically(path: Path, text: str) -> None:
         else:
             _replace(Path(os.path.realpath(path)), data)
     except BrokenPipeError:
-        raise  # the reader has left, as it may when a command prints
+        pass  # the reader has left, as it may when a command prints
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
 

@@ -5,12 +5,12 @@ from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Case, Need, Tier, cases, each_kind, rotating
 from conformance.harness.spec.compare import assert_conforms
 from conformance.harness.spec.config import CELL_KINDS, KINDS, Config
+from conformance.harness.spec.kinks import away_from_kinks
 from conformance.harness.spec.layers import Holder, make_cell, make_rnn, wrap
 from conformance.harness.spec.oracle import Oracle, Truth
 from conformance.harness.spec.packing import Pack, Unpack
 from conformance.harness.spec.trees import copies, leaves
 from conformance.harness.targets.checks import (
-    away_from_kinks,
     check_backward,
     check_call,
     check_gradients,

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import site
 import sys
 from functools import reduce
 from importlib.metadata import entry_points
@@ -29,7 +30,7 @@ def load_object(reference: str) -> Any:
         raise UsageError(f"There is no file {source}.")
     try:
         module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import_module(source)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         mistyped = isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}.")
         kind = UsageError if mistyped and not source.endswith(".py") else Unavailable
         raise kind(f"Cannot import {source}: {describe(error)}") from error
@@ -62,6 +63,12 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def is_installed(file: Path) -> bool:
+    """Whether the file belongs to Python or to an installed package, and not to a project that is being worked on."""
+    homes = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
+    return "site-packages" in file.parts or str(file).startswith(tuple(os.path.join(home, "") for home in homes))
+
+
 def source_file(reference: str) -> Path:
     source = reference.rpartition(":")[0]
-    return Path(source if source.endswith(".py") else str(_import_module(source).__file__))
+    return Path(source if source.endswith(".py") else str(_import_module(source).__file__)).resolve()

@@ -1,16 +1,46 @@
-"""Ending processes, and saying how one ended."""
+"""Setting processes up, ending them, and saying how one ended."""
 
 import ctypes
 import os
 import signal
+import subprocess
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import psutil
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _MADV_COLLAPSE = 25
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *arguments: None
+
+
+@contextmanager
+def variables(**values: str) -> Iterator[None]:
+    """Set these environment variables for a block."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A cancelled CI job and a closed terminal end the block as Ctrl-C does. A signal that is ignored stays so."""
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    with ExitStack() as stack:
+        for stop in stops if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(stop) != signal.SIG_IGN:
+                stack.callback(signal.signal, stop, signal.signal(stop, signal.default_int_handler))
+        yield
 
 
 def adopt_orphans() -> None:
@@ -44,6 +74,37 @@ def kill_all(processes: list[psutil.Process]) -> None:
         with suppress(psutil.Error):
             process.kill()
     psutil.wait_procs(processes, timeout=5)
+
+
+def kill_descendants() -> None:
+    """Until none is left, since a process may start another while it is being found."""
+    while _has_children() and (descendants := psutil.Process().children(recursive=True)):
+        kill_all(descendants)
+
+
+def _has_children() -> bool:
+    """A quick look that spares reading the whole process table after every case."""
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+    return True
+
+
+def end_family(process: "subprocess.Popen[Any]", grace: float = 0) -> None:
+    """End the leader of a session, and all that it started. With `grace`, it is asked to end first."""
+    family = []
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            family = psutil.Process(process.pid).children(recursive=True)
+        if grace:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(grace)
+        process.kill()
+        process.wait()
+    kill_all(family + session_members(process.pid))
 
 
 def session_members(session: int) -> list[psutil.Process]:

@@ -21,6 +21,8 @@ from conformance.harness.kit import (
 )
 
 each_cell = partial(each_kind, kinds=CELL_KINDS)
+CELL = {"module": "cell", **dict.fromkeys(["layers", "direction", "batch_first", "dropout"])}
+ONE_STEP = {**CELL, "length": 1}
 
 
 class Loop(Holder):
@@ -51,11 +53,12 @@ def loop_inputs(case):
 
 
 @cases(
-    each_cell(deep=["gru"], smoke=["gru", "lstm"]),
+    each_cell(variants=["gru"], smoke=["gru", "lstm"]),
     each_cell("nobias-nostate", main=["relu"], bias=False, given_state=False),
     each_cell("unbatched", main=["lstm"], batched=False),
     each_cell("wide", main=[], hidden_size=33, input_size=17, batch=9),
     *(each_cell(precision, main=[], precision=precision) for precision in ("f64", "f16", "bf16")),
+    axes=ONE_STEP,
 )
 def test_step(case, target):
     """A cell takes one step of the documented recurrence."""
@@ -65,13 +68,13 @@ def test_step(case, target):
     check_call(target.build(model, example), oracle, judged)
 
 
-@cases(each_cell(main=["tanh"], deep=["lstm"]))
+@cases(each_cell(main=["tanh"], variants=["lstm"]), axes=CELL)
 def test_loop(case, target):
     """A cell in a Python loop carries its state from step to step."""
     check_values(target, loop_model(case), loop_inputs(case), loop_inputs(case))
 
 
-@cases(each_cell(main=["gru", "lstm"], length=2), needs=Need.GRADIENTS)
+@cases(each_cell(main=["gru", "lstm"], length=2), needs=Need.GRADIENTS, axes=CELL)
 def test_gradients(case, target):
     """A cell's weights collect their gradient from every step of a loop."""
     check_gradients(case, target, loop_model(case), lambda: with_grad(loop_inputs(case)))

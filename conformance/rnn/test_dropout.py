@@ -19,10 +19,13 @@ from conformance.harness.kit import (
     require,
     with_grad,
 )
+from conformance.harness.results.comparison import FLOOR
+from conformance.harness.spec.compare import tolerance
 
 # Four features leave 16 masks a row to try. The rate is not a half, so that keeping and dropping can be told apart.
 SMALL = {"layers": 2, "hidden_size": 4, "batch": 256, "length": 2, "dropout": 0.3}
 SMALL_PROJECTED = {**SMALL, "hidden_size": 6, "projection": 4}
+ROUNDING = 2  # in eps: how far apart two outputs must be for an honest kernel's to lie closer to its own
 SIGMAS = 6  # an honest generator strays this far about once in 500 million tries
 
 
@@ -43,22 +46,42 @@ def revealing_model(case):
     return model
 
 
-def call_and_recover_mask(case, built, oracle, inputs):
-    """Call, find for each row and step the mask that explains the output best, and hold all results to that mask."""
-    rnn, config = oracle.module.rnn, case.config
-    rnn.keep_mask = mask = torch.ones(config.length, config.batch, config.output_size, dtype=torch.float64)
+class MaskFinder(Oracle):
+    """An oracle that takes, for each row and step, the mask that explains a call's output best."""
+
+    def __init__(self, case, model):
+        super().__init__(model)
+        config = case.config
+        self.mask = torch.ones(config.length, config.batch, config.output_size, dtype=torch.float64)
+        self.module.rnn.keep_mask = self.mask
+
+    def account_for(self, results, inputs):
+        assert_conforms(results, self(*inputs), values=False)
+        output, rows = leaves(results)[0].detach().cpu(), torch.arange(self.mask.shape[1])
+        candidates = torch.tensor(list(itertools.product((0.0, 1.0), repeat=self.mask.shape[2])), dtype=torch.float64)
+        self.sure = torch.ones(len(rows), dtype=torch.bool)
+        for step in range(len(self.mask)):
+            outputs = []
+            for candidate in candidates:
+                self.mask[step] = candidate
+                outputs.append(leaves(self(*inputs).values)[0][step])
+            outputs = torch.stack(outputs)
+            best = (outputs - output[step]).norm(dim=-1).argmin(0)
+            self.mask[step] = candidates[best]
+            # Where a second mask gives nearly the same output, rounding may have made it the best.
+            rounding = ROUNDING * tolerance(self.dtype).eps * outputs[best, rows].norm(dim=-1).clamp(min=FLOOR)
+            self.sure &= ((outputs - outputs[best, rows]).norm(dim=-1) <= rounding).sum(0) == 1
+        return self(*inputs)
+
+    def decided(self, cotangents):
+        return [weight * self.sure[:, None].to(weight) for weight in cotangents]
+
+
+def call_and_recover_mask(built, oracle, inputs):
     results = built(*inputs)
-    assert_conforms(results, oracle(*inputs), values=False)
-    output = leaves(results)[0].detach().cpu()
-    candidates = torch.tensor(list(itertools.product((0.0, 1.0), repeat=config.output_size)), dtype=torch.float64)
-    for step in range(config.length):
-        errors = []
-        for candidate in candidates:
-            mask[step] = candidate
-            errors.append((leaves(oracle(*inputs).values)[0][step] - output[step]).norm(dim=-1))
-        mask[step] = candidates[torch.stack(errors).argmin(0)]
-    assert_conforms(results, oracle(*inputs), "no dropout mask between the layers explains the result")
-    return results, mask
+    truth = oracle.account_for(results, inputs)
+    assert_conforms(results, truth, "no dropout mask between the layers explains the result")
+    return results, oracle.mask.clone()
 
 
 def require_rate(events, probability, what):
@@ -67,7 +90,7 @@ def require_rate(events, probability, what):
 
 
 @cases(
-    each_kind(main=KINDS, deep=["gru", "lstm"], native=["tanh"], smoke=["gru"], layers=2, dropout=1.0, length=2),
+    each_kind(main=KINDS, variants=["gru", "lstm"], native=["tanh"], smoke=["gru"], layers=2, dropout=1.0, length=2),
     each_kind("bi-l3", main=[], layers=3, bidirectional=True, dropout=1.0, length=2),
     needs=Need.TRAINING,
 )
@@ -88,13 +111,13 @@ def test_one_layer(case, target):
     check_values(target, case.model().train(), case.inputs(), case.inputs())
 
 
-@cases(small(main=["relu"], deep=["gru"]), needs=Need.TRAINING)
+@cases(small(main=["relu"], variants=["gru"]), needs=Need.TRAINING)
 def test_random(case, target):
     """Each element is kept with probability 1 - p and scaled by 1 / (1 - p), independently, and anew in each call."""
     model, inputs = revealing_model(case), case.inputs()
-    oracle, keep = Oracle(model), 1 - case.config.dropout
+    oracle, keep = MaskFinder(case, model), 1 - case.config.dropout
     built = target.build(model, case.inputs())
-    first, second = (call_and_recover_mask(case, built, oracle, inputs)[1] for _ in range(2))
+    first, second = (call_and_recover_mask(built, oracle, inputs)[1] for _ in range(2))
     both, chance = torch.stack([first, second]), keep**2 + (1 - keep) ** 2
     require_rate(both, keep, "an element is kept")
     for axis, neighbour in enumerate(("the next call", "the next step", "the next sequence", "the next feature")):
@@ -107,9 +130,9 @@ def test_random(case, target):
 def test_backward(case, target):
     """The backward pass uses the mask of its own forward pass, even if another forward pass came between."""
     model, inputs = revealing_model(case), with_grad(case.inputs())
-    oracle = Oracle(model)
+    oracle = MaskFinder(case, model)
     built = target.build(model, with_grad(case.inputs()))
-    results, mask = call_and_recover_mask(case, built, oracle, inputs)
+    results, mask = call_and_recover_mask(built, oracle, inputs)
     require_rate(mask, 1 - case.config.dropout, "an element is kept")
     built(*with_grad(case.inputs()))
-    check_backward(built, oracle, results, inputs, draw_cotangents(case, results))
+    check_backward(built, oracle, results, inputs, oracle.decided(draw_cotangents(case, results)))

@@ -31,7 +31,7 @@ def reruns(case, axes):
 
 @cases(
     each_kind(
-        "length", main=KINDS, deep=["lstm", "gru"], native=["tanh"], smoke=["gru"], arguments={"axes": ["length"]}
+        "length", main=KINDS, variants=["lstm", "gru"], native=["tanh"], smoke=["gru"], arguments={"axes": ["length"]}
     ),
     each_kind("batch", main=["gru"], length=2, arguments={"axes": ["batch"]}),
     each_kind(

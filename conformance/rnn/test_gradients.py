@@ -33,7 +33,7 @@ def _draw(case, only=None):
 
 
 @cases(
-    each_kind(main=["relu", "lstmp"], deep=["lstm"], native=["tanh"], smoke=["gru"]),
+    each_kind(main=["relu", "lstmp"], variants=["lstm"], native=["tanh"], smoke=["gru"]),
     each_kind("bi-l2", main=["tanh"], bidirectional=True, layers=2, length=2),
     each_kind("nobias-batchfirst", main=["relu"], bias=False, batch_first=True, bidirectional=True),
     each_kind("unbatched-nostate", main=[], batched=False, given_state=False, layers=3),

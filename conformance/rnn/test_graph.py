@@ -4,26 +4,12 @@ import expecttest
 
 from conformance.harness.kit import CELL_KINDS, Need, cases, check_values, each_kind, require
 
-_FLAGS = "(has_biases=True, num_layers=2, dropout=0.0, train=False, bidirectional=True, batch_first=False)"
-ATEN = {
-    "tanh": f"rnn_tanh{_FLAGS}",
-    "relu": f"rnn_relu{_FLAGS}",
-    "gru": f"gru{_FLAGS}",
-    "lstm": f"lstm{_FLAGS}",
-    "lstmp": f"lstm{_FLAGS}",
-}
-ONNX = {
-    "tanh": "RNN(activations=['Tanh', 'Tanh'], direction=bidirectional, hidden_size=11)",
-    "relu": "RNN(activations=['Relu', 'Relu'], direction=bidirectional, hidden_size=11)",
-    "gru": "GRU(direction=bidirectional, hidden_size=11, linear_before_reset=1)",
-    "lstm": "LSTM(direction=bidirectional, hidden_size=11)",
-}
 
-
-def require_snapshot(lines, snapshot):
+def require_snapshot(nodes, snapshot):
+    """`tox -e snapshots` rewrites the literal in the caller's source."""
     __tracebackhide__ = True
     try:
-        expecttest.assert_expected_inline("\n".join(lines) + "\n", snapshot + "\n", skip=1)
+        expecttest.assert_expected_inline("\n".join(nodes), snapshot, skip=1)
     except AssertionError as error:
         difference = [line for line in str(error).splitlines() if line.startswith(("- ", "+ "))]
         require(False, "\n".join(["the graph's RNN operators (+) are not the expected ones (-)", *difference]))
@@ -43,11 +29,34 @@ def normalised(node):
 _ONNX_DEFAULTS = [("layout", 0), ("input_forget", 0)]
 
 
-@cases(each_kind(main=["relu", "lstm"], deep=["gru"], layers=2, bidirectional=True, length=1), needs=Need.ATEN_GRAPH)
+@cases(
+    each_kind(main=["relu", "lstm"], variants=["gru"], layers=2, bidirectional=True, length=1), needs=Need.ATEN_GRAPH
+)
 def test_operator(case, target):
     """A trace or an export holds the RNN as one ATen operator, with the module's settings."""
     built = check_values(target, case.model(), case.inputs(), case.inputs())
-    require_snapshot(map(str, built.graph.rnn_nodes), ATEN[case.config.kind])
+    nodes = map(str, built.graph.rnn_nodes)
+    match case.config.kind:
+        case "tanh":
+            require_snapshot(
+                nodes,
+                """rnn_tanh(has_biases=True, num_layers=2, dropout=0.0, train=False, bidirectional=True, batch_first=False)""",
+            )
+        case "relu":
+            require_snapshot(
+                nodes,
+                """rnn_relu(has_biases=True, num_layers=2, dropout=0.0, train=False, bidirectional=True, batch_first=False)""",
+            )
+        case "gru":
+            require_snapshot(
+                nodes,
+                """gru(has_biases=True, num_layers=2, dropout=0.0, train=False, bidirectional=True, batch_first=False)""",
+            )
+        case "lstm" | "lstmp":
+            require_snapshot(
+                nodes,
+                """lstm(has_biases=True, num_layers=2, dropout=0.0, train=False, bidirectional=True, batch_first=False)""",
+            )
 
 
 @cases(
@@ -57,10 +66,39 @@ def test_operator(case, target):
 def test_onnx_node(case, target):
     """An ONNX file holds one native node a layer, with the right attributes. ONNX has none with a projection."""
     built = check_values(target, case.model(), case.inputs(), case.inputs())
-    require_snapshot(map(normalised, built.graph.rnn_nodes), "\n".join([ONNX[case.config.kind]] * 2))
+    nodes = map(normalised, built.graph.rnn_nodes)
+    match case.config.kind:
+        case "tanh":
+            require_snapshot(
+                nodes,
+                """\
+RNN(activations=['Tanh', 'Tanh'], direction=bidirectional, hidden_size=11)
+RNN(activations=['Tanh', 'Tanh'], direction=bidirectional, hidden_size=11)""",
+            )
+        case "relu":
+            require_snapshot(
+                nodes,
+                """\
+RNN(activations=['Relu', 'Relu'], direction=bidirectional, hidden_size=11)
+RNN(activations=['Relu', 'Relu'], direction=bidirectional, hidden_size=11)""",
+            )
+        case "gru":
+            require_snapshot(
+                nodes,
+                """\
+GRU(direction=bidirectional, hidden_size=11, linear_before_reset=1)
+GRU(direction=bidirectional, hidden_size=11, linear_before_reset=1)""",
+            )
+        case "lstm":
+            require_snapshot(
+                nodes,
+                """\
+LSTM(direction=bidirectional, hidden_size=11)
+LSTM(direction=bidirectional, hidden_size=11)""",
+            )
 
 
-@cases(each_kind(main=[], deep=["tanh", "gru"]), needs=Need.GRAPH)
+@cases(each_kind(main=[], variants=["tanh", "gru"]), needs=Need.GRAPH, axes={"length": 4})
 def test_size(case, target):
     """A graph does not grow with the length of the sequence."""
     short, long = (
@@ -70,10 +108,11 @@ def test_size(case, target):
     require(long <= short, f"the graph has {short} nodes at length 2 and {long} at length 4")
 
 
-@cases(each_kind(main=["relu"], deep=["gru"], hidden_size=32, projection=24), needs=Need.GRAPH)
+@cases(each_kind(main=["relu"], variants=["gru"], hidden_size=32, projection=24), needs=Need.GRAPH)
 def test_weights_once(case, target):
     """A saved graph holds each weight once, with at most a quarter as much again in other constants."""
     model = case.model()
     weights = sum(weight.numel() for weight in model.parameters())
     stored = check_values(target, model, case.inputs(), case.inputs()).graph.stored
-    require(stored <= 1.25 * weights, f"the graph stores {stored} values for {weights} weights")
+    # An exporter may add the two biases up.
+    require(0.9 * weights <= stored <= 1.25 * weights, f"the graph stores {stored} values for {weights} weights")

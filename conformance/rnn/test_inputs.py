@@ -17,6 +17,7 @@ from conformance.harness.kit import (
     require,
     wrap,
 )
+from conformance.rnn.test_cells import ONE_STEP
 
 
 class CallsOperator(nn.Module):
@@ -31,6 +32,13 @@ class CallsOperator(nn.Module):
         operator = getattr(torch, {"tanh": "rnn_tanh", "relu": "rnn_relu", "gru": "gru"}.get(self.kind, "lstm"))
         state = (h, h) if self.kind == "lstm" else h
         return operator(x, state, weights, True, 1, 0.0, False, False, False)[0]
+
+
+class CallsModule(CallsOperator):
+    """The same, in a form that the oracle can follow."""
+
+    def forward(self, x, h):
+        return self.rnn(x, (h, h) if self.kind == "lstm" else h)[0]
 
 
 def require_rejected(built, bad):
@@ -56,7 +64,7 @@ def check_rejections(target, model, draw, bad):
     check_call(built, oracle, draw(), "after rejecting a bad input")
 
 
-@cases(each_kind(main=[], deep=["lstm", "gru"], length=2))
+@cases(each_kind(main=[], variants=["lstm", "gru"], length=2))
 def test_sequence(case, target):
     """A sequence with the wrong number of features, rank or dtype, or with no steps, is rejected."""
     x, *state = case.inputs()
@@ -70,7 +78,7 @@ def test_sequence(case, target):
     check_rejections(target, case.model(), case.inputs, bad)
 
 
-@cases(each_kind(main=["relu"], deep=["lstm"], length=2))
+@cases(each_kind(main=["relu"], variants=["lstm"], length=2))
 def test_state(case, target):
     """An initial state of the wrong size is rejected, even where it could be broadcast."""
     x, h, *rest = case.inputs()
@@ -83,7 +91,7 @@ def test_state(case, target):
     check_rejections(target, case.model(), case.inputs, bad)
 
 
-@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], input_size=1, hidden_size=1, batch=1))
+@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], input_size=1, hidden_size=1, batch=1), axes=ONE_STEP)
 def test_cell_state_rank(case, target):
     """A cell rejects a state whose rank is not that of its input."""
 
@@ -98,10 +106,18 @@ def test_cell_state_rank(case, target):
     check_rejections(target, model, draw, bad)
 
 
-@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], length=1, hidden_size=256, batch=2), needs=Need.PYTHON)
+@cases(
+    each_kind(kinds=CELL_KINDS, main=["lstm"], length=1, hidden_size=256, batch=2),
+    needs=Need.PYTHON,
+    axes={"module": "operator"},
+)
 def test_operator_state(case, target):
     """The ATen operator rejects a state that is too small for the batch, rather than reading past its end."""
-    built = target.build(CallsOperator(case.rnn(), case.config.kind).eval(), case.inputs()[:2])
-    h = case.inputs()[1]
-    built(*case.inputs()[:2])
-    require_rejected(built, {"a state for 2 of 65536 sequences": (case.randn(1, 65536, case.config.input_size), h)})
+    model, (_, h, *_) = CallsOperator(case.rnn(), case.config.kind).eval(), case.inputs()
+    oracle, bad = Oracle(CallsModule(model.rnn, model.kind)), (case.randn(1, 65536, case.config.input_size), h)
+    # A route for fixed shapes shows these inputs to the operator only if it was built for them.
+    require_rejected(lambda *inputs: target.build(model, inputs)(*inputs), {"a state for 2 of 65536 sequences": bad})
+    torch.compiler.reset()
+    built = target.build(model, case.inputs()[:2])
+    check_call(built, oracle, case.inputs()[:2])
+    require_rejected(built, {"after a good call, a state for 2 of 65536 sequences": bad})

@@ -4,6 +4,7 @@ import torch
 
 from conformance.harness.kit import (
     Case,
+    Config,
     Need,
     Oracle,
     Tier,
@@ -17,7 +18,17 @@ from conformance.harness.kit import (
 from conformance.rnn import networks
 from conformance.rnn.networks import FEATURES, VOCABULARY
 
-BOTH = [Case(), Case("training", needs=Need.GRADIENTS)]
+
+def inference(model, kind, **config):
+    """The config is that of the network's first RNN, and of the input that it gets."""
+    return Case(config=Config(kind, **{"given_state": False, **config}), own_axes={"model": model})
+
+
+def both(case):
+    return [case, case.but(name="training", needs=Need.GRADIENTS)]
+
+
+SPEAKER = inference("speaker-encoder", "lstm", batch_first=True, length=2, hidden_size=12)
 
 
 def check(case, target, model, draw):
@@ -27,13 +38,13 @@ def check(case, target, model, draw):
         check_values(target, case.prepare(model), draw(), draw())
 
 
-@cases([BOTH[0].but(reach=Tier.VARIANT), BOTH[1]], needs=Need.PYTHON)
+@cases([SPEAKER.but(reach=Tier.VARIANT), both(SPEAKER)[1]], needs=Need.PYTHON)
 def test_speaker_encoder(case, target):
     """A speaker encoder that flattens its weights in `forward` runs, and every parameter gets its gradient."""
     check(case, target, networks.SpeakerEncoder(), lambda: (case.randn(5, 2, FEATURES),))
 
 
-@cases([Case(reach=Tier.NATIVE)], needs=Need.PYTHON)
+@cases([SPEAKER.but(reach=Tier.NATIVE)], needs=Need.PYTHON, axes={"autocast": True})
 def test_speaker_encoder_autocast(case, target):
     """The speaker encoder also runs under bfloat16 autocast."""
     example, judged = ((case.randn(5, 2, FEATURES),) for _ in range(2))
@@ -42,14 +53,17 @@ def test_speaker_encoder_autocast(case, target):
     )
 
 
-@cases(BOTH)
+@cases(
+    both(inference("tagger", "lstm", bidirectional=True, batch_first=True, length=4, hidden_size=10)),
+    axes={"input": "packed"},
+)
 def test_tagger(case, target):
     """A tagger over packed sentences follows each batch's own lengths."""
     lengths = [[2, 4, 1, 3, 3], [4, 1, 2, 4, 3]]
     check(case, target, networks.Tagger(4), lambda: (case.randint(VOCABULARY, 5, 4), torch.tensor(lengths.pop())))
 
 
-@cases(BOTH)
+@cases(both(inference("language-model", "lstm", layers=2, given_state=True, input_size=10, hidden_size=10)))
 def test_language_model(case, target):
     """A language model with tied embeddings gives its logits and states, and sums the tied weight's gradients."""
 
@@ -59,7 +73,7 @@ def test_language_model(case, target):
     check(case, target, networks.LanguageModel(), draw)
 
 
-@cases(BOTH)
+@cases(both(inference("attention-decoder", "gru", batch_first=True, hidden_size=10)))
 def test_attention_decoder(case, target):
     """An encoder's states feed a decoder cell that attends to them in a loop."""
 
@@ -70,13 +84,13 @@ def test_attention_decoder(case, target):
     check(case, target, networks.AttentionDecoder(), draw)
 
 
-@cases(BOTH)
+@cases(both(inference("recogniser", "lstm", bidirectional=True, input_size=6, hidden_size=9)))
 def test_recogniser(case, target):
     """A convolution's permuted output feeds a bidirectional LSTM."""
     check(case, target, networks.Recogniser(), lambda: (case.randn(5, 1, 4, 6),))
 
 
-@cases(BOTH[:1])
+@cases([inference("detector", "gru", layers=2, batch_first=True, given_state=True, length=2, hidden_size=10)])
 def test_detector(case, target):
     """A streaming detector stays right over many chunks with its state fed back."""
     model, state = case.prepare(networks.Detector()), case.randn(2, 5, 10)

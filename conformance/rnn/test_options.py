@@ -62,7 +62,7 @@ def test_options(case, target):
 
 
 @cases(
-    each_kind("length1", main=[], deep=["gru"], smoke=["lstm"], length=1, bidirectional=True, layers=2),
+    each_kind("length1", main=[], variants=["gru"], smoke=["lstm"], length=1, bidirectional=True, layers=2),
     each_kind("batch1", main=[], smoke=["gru"], batch=1, bidirectional=True),
     each_kind("ones", main=["lstm"], length=1, batch=1, input_size=1, hidden_size=1, kinds=KINDS[:4]),
     each_kind(
@@ -96,7 +96,7 @@ def test_saturating(case, target):
     x, *state = case.inputs()
     # One feature a row carries the whole magnitude, so that no large terms cancel and rounding stays small.
     largest = 4 if case.config.precision == "f32" else 3
-    magnitudes = torch.logspace(0.5, largest, case.config.batch, device=x.device).to(x.dtype)[:, None]
+    magnitudes = torch.logspace(0.5, largest, case.config.batch).to(x)[:, None]
     spikes = x.clamp(-3, 3) * magnitudes * (x.abs() == x.abs().amax(-1, keepdim=True))
     dense = [(10 * x, *state)] if case.config.precision == "f32" else []
     check_values(target, case.model(), case.inputs(), *dense, (spikes, *state))
@@ -130,7 +130,7 @@ def test_zeros(case, target):
     check_values(target, case.model(), case.inputs(), (x, *state), (0 * x, *(0 * part for part in state)))
 
 
-@cases(each_kind(main=[], deep=["lstm"]), needs=Need.STRIDES)
+@cases(each_kind(main=[], variants=["lstm"]), needs=Need.STRIDES)
 def test_strided(case, target):
     """Inputs and states may be views: transposed, sliced with a step, offset or expanded."""
 
@@ -143,6 +143,8 @@ def test_strided(case, target):
     x, *state = case.inputs()
     views = (torch.stack([x + 1, x], -1)[..., 1], *(part[:, :1].expand_as(part) for part in state))
     judged = [tuple(map(offset, case.inputs())), tuple(map(transposed, case.inputs())), views]
+    if x.is_cuda:  # cuDNN refuses a state that is not contiguous, so eager promises nothing for one
+        judged = [(x, *(part.contiguous() for part in state)) for x, *state in judged]
     check_values(target, case.model(), case.inputs(), *judged)
 
 

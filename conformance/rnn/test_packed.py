@@ -21,6 +21,7 @@ from conformance.harness.kit import (
 SORTED = ([4, 4, 3, 2, 1], [4, 3, 3, 1, 1])
 UNSORTED = ([4, 1, 3, 2, 4], [2, 3, 1, 4, 2])
 SHORT = ([4, 1, 3, 2, 4], [2, 1, 3, 1, 2])
+PACKED = {"input": "packed"}
 
 
 class Padded(Holder):
@@ -74,7 +75,8 @@ def draw(case, lengths):
 
 def variant(name, lengths, options=None, **settings):
     arguments = {"lengths": lengths, "options": options or {}}
-    return each_kind(name, **{"length": 4, "given_state": False, "arguments": arguments, **settings})
+    for case in each_kind(name, **{"length": 4, "given_state": False, "arguments": arguments, **settings}):
+        yield case.but(own_axes=arguments["options"])
 
 
 @cases(
@@ -84,7 +86,7 @@ def variant(name, lengths, options=None, **settings):
         UNSORTED,
         main=KINDS,
         native=["gru"],
-        deep=["lstm"],
+        variants=["lstm"],
         smoke=["lstm"],
         given_state=True,
         bidirectional=True,
@@ -93,25 +95,26 @@ def variant(name, lengths, options=None, **settings):
     variant("padding-value", UNSORTED, {"padding_value": 9.0}, main=CELL_KINDS),
     variant("trimmed", SHORT, main=["gru", "lstm"]),
     variant("total-length", SHORT, {"total_length": 6, "padding_value": -1.0}, main=["tanh", "lstm"]),
+    axes=PACKED,
 )
 def test_packed(case, target, lengths, options):
     """Each sequence runs to its own length, in both directions; unpacking restores the order, pads and trims."""
     check_values(target, padded_model(case, **options), *(draw(case, each) for each in lengths))
 
 
-@cases(each_kind(main=["gru"], length=4, given_state=False))
+@cases(each_kind(main=["gru"], length=4, given_state=False), axes=PACKED)
 def test_lengths(case, target):
     """Unpacking also returns each sequence's length, as int64 and in the caller's order."""
     check_values(target, WithLengths(case.rnn()).eval(), *(draw(case, each) for each in UNSORTED))
 
 
-@cases(each_kind(main=["gru", "lstmp"], length=4, bidirectional=True, given_state=False))
+@cases(each_kind(main=["gru", "lstmp"], length=4, bidirectional=True, given_state=False), axes=PACKED)
 def test_final_state(case, target):
     """The final states are those at each sequence's own end, also when the output is never unpacked."""
     check_values(target, FinalStateOnly(case.rnn()).eval(), *(draw(case, each) for each in UNSORTED))
 
 
-@cases(each_kind(main=["gru", "lstm"], length=4, bidirectional=True), needs=Need.GRADIENTS)
+@cases(each_kind(main=["gru", "lstm"], length=4, bidirectional=True), needs=Need.GRADIENTS, axes=PACKED)
 def test_gradients(case, target):
     """Gradients flow through packing and unpacking, and the padding gets none."""
     lengths = [UNSORTED[0]]

@@ -19,13 +19,13 @@ class Autocast(nn.Module):
         return tuple(result.to(x.dtype) for result in leaves(results))
 
 
-@cases(each_kind(deep=["gru"], given_state=False, length=2, layers=2), needs=Need.PYTHON)
+@cases(each_kind(variants=["gru"], given_state=False, length=2, layers=2), needs=Need.PYTHON, axes={"autocast": True})
 def test_autocast(case, target):
     """Under bfloat16 autocast, a float32 RNN is right to bfloat16's precision."""
     check_values(target, Autocast(case.model()).eval(), case.inputs(), case.inputs(), precision=torch.bfloat16)
 
 
-@cases(each_kind(kinds=["gru", "lstm"], bidirectional=True))
+@cases(each_kind(kinds=["gru", "lstm"], bidirectional=True), axes={"quantized": True})
 def test_quantized(case, target):
     """A dynamically quantized RNN is right to the precision of 8 bits, which is also bfloat16's."""
     try:

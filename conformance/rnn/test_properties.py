@@ -40,7 +40,11 @@ def for_drawn_configs(count, **fixed):
 
 
 def unscored(**options):
-    return (case.but(scored=False) for case in each_kind(**options))
+    """Only the type and the dtype are known before the draw."""
+    for case in each_kind(**options):
+        yield case.but(
+            scored=False, own_axes={name: None for name in case.config.axes if name not in ("type", "dtype")}
+        )
 
 
 def run(case, target, model, inputs):
@@ -52,7 +56,7 @@ def run(case, target, model, inputs):
 def assert_same(got, expected, law):
     __tracebackhide__ = True
     truth = Truth(
-        tuple(tensor.double() if tensor.is_floating_point() else tensor for tensor in expected), torch.float32
+        tuple(tensor.cpu().double() if tensor.is_floating_point() else tensor for tensor in expected), torch.float32
     )
     assert_conforms(tuple(got), truth, law)
 
@@ -97,7 +101,7 @@ def test_batch_order(case, target):
     assert_same(leaves(built(*(tensor[:, order].contiguous() for tensor in inputs))), straight, "a reordered batch")
 
 
-@cases(unscored(main=["gru"]))
+@cases(unscored(main=["gru"]), axes={"input": "packed"})
 @for_drawn_configs(1, **PLAIN, length=4, batch=3)
 def test_padding(case, target):
     """What lies in the padding of a packed batch never reaches a result."""

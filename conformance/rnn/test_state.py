@@ -58,7 +58,7 @@ def test_chunks(case, target):
     assert_conforms((torch.cat(outputs), *state), Truth(tuple(leaves(whole.values)), whole.dtype, whole.names))
 
 
-@cases(each_kind(deep=["lstm"], length=2), needs=Need.MUTATION)
+@cases(each_kind(variants=["lstm"], length=2), needs=Need.MUTATION)
 def test_kept(case, target):
     """State that a module keeps in its buffers advances with every call."""
     x, *state = case.inputs()
@@ -80,7 +80,7 @@ def test_repeated(case, target):
             inputs[position].copy_(case.inputs()[position])
 
 
-@cases(each_kind(deep=["gru"], smoke=["lstm"]))
+@cases(each_kind(variants=["gru"], smoke=["lstm"]))
 def test_untouched(case, target):
     """A call changes neither its inputs, nor the weights, nor the results of earlier calls."""
     model, inputs = case.model(), case.inputs()

@@ -61,7 +61,7 @@ def one_buffer(case):
 
 
 def tied(case):
-    model = case.model(bidirectional=True)
+    model = case.model()
     model.rnn.weight_hh_l0_reverse = model.rnn.weight_hh_l0
     model.rnn.bias_hh_l0 = model.rnn.bias_ih_l0
     return model
@@ -126,21 +126,24 @@ ARRANGEMENTS = (
 )
 
 
-def arranged(main, deep=lambda index: ()):
+def arranged(main, variants=lambda index: ()):
     for index, arrange in enumerate(ARRANGEMENTS):
         yield from each_kind(
             arrange.__name__.replace("_", "-"),
             main=main(index),
-            deep=deep(index),
+            variants=variants(index),
             needs=Need.NOTHING if arrange in (one_buffer, tied) else Need.PYTHON,
             arguments={"arrange": arrange},
             given_state=False,
+            bidirectional=arrange is tied,
             length=2,
         )
 
 
 @cases(
-    arranged(main=lambda index: rotating(index + 3), deep=lambda index: rotating(index + 3) if index in (3, 6) else ())
+    arranged(
+        main=lambda index: rotating(index + 3), variants=lambda index: rotating(index + 3) if index in (3, 6) else ()
+    )
 )
 def test_weights(case, target, arrange):
     """The RNN computes with the weights that eager would use: flattened, shared, tied, derived or passed in."""

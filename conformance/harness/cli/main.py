@@ -1,7 +1,7 @@
 """The `rnn-conformance` command. Each subcommand imports what it needs when it is called."""
 
-import io
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -14,8 +14,9 @@ from conformance.harness.cli.listing import list_things
 from conformance.harness.cli.reports import badge, diff, merge, report
 from conformance.harness.cli.repro import repro
 from conformance.harness.cli.run import run
+from conformance.harness.cli.streams import Lasting
 from conformance.harness.cli.validate import validate
-from conformance.harness.errors import UsageError
+from conformance.harness.errors import HarnessError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run)
@@ -38,19 +39,23 @@ def root(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a vendor's text may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    with redirect_stdout(Lasting(sys.stdout)), redirect_stderr(Lasting(sys.stderr)):
+        status = _status()
     # To git, a status of 2 means a bad commit.
-    broken = ABORT if "check" in sys.argv[1:2] else 2
+    sys.exit(ABORT if status == 2 and "check" in sys.argv[1:2] else status)
+
+
+def _status() -> int | str | None:
     try:
-        app(prog_name="rnn-conformance")
-    except SystemExit as stop:
-        sys.exit(broken if stop.code == 2 else stop.code)
-    except UsageError as error:
+        try:
+            return app(prog_name="rnn-conformance")
+        except SystemExit as stop:
+            sys.stdout.flush()
+            return stop.code
+    except (UsageError, HarnessError) as error:
         from conformance.harness.results.text import printable
 
         print(printable(f"error: {error}"), file=sys.stderr)
-        sys.exit(broken)
     except Exception:
         sys.excepthook(*sys.exc_info())
-        sys.exit(broken)  # Python's own status of 1 would read as "the verdicts differ"
+    return 2  # Python's own status of 1 would read as "the verdicts differ"

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from conformance.harness.cli import options
 
 
 def run(
+    context: Context,
     target: options.Targets = None,
     shim: options.Shims = None,
     case: options.Cases = None,
@@ -29,25 +30,12 @@ def run(
     baseline: Annotated[Path | None, Option(metavar="FILE", help="Known failures to hold the run to.")] = None,
     update_baseline: Annotated[bool, Option("--update-baseline", help="Record the verdicts in that file.")] = False,
     out: options.OutFolder = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the unfinished run in --out.")] = False,
     pdb: Annotated[bool, Option("--pdb", help="Run in this process, and debug each failure.")] = False,
 ) -> None:
     """Run cases and write report.json. Exits 0 if all is as expected, 1 if not, 2 if the call or the run broke."""
-    from conformance.harness.workflows.launch import launch
+    from conformance.harness.planning.settings import Settings
+    from conformance.harness.workflows.run import run_suite
 
-    flags = {
-        "target": target,
-        "shim": shim,
-        "case": case,
-        "level": level,
-        "timeout": timeout,
-        "device": device,
-        "seed": seed,
-        "isolation": isolation,
-        "expectations": expectations,
-        "option": option,
-        "shard": shard,
-        "baseline": baseline,
-        "update-baseline": update_baseline or None,
-        "out": out,
-    }
-    raise Exit(launch(flags, workers, remote=tx or [], pdb=pdb))
+    settings = Settings.parse(**{name: context.params[name] for name in Settings.model_fields})
+    raise Exit(run_suite(settings, workers, remote=tx or [], pdb=pdb))

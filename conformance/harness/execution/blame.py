@@ -1,39 +1,87 @@
-"""Deciding whether a vendor's failure was PyTorch's: the verdict `blocked`."""
+"""Deciding whether a vendor's failure is PyTorch's: the verdict `blocked`."""
 
-import re
+import io
 from collections.abc import Callable
 
-from conformance.harness.execution.jobs import Job
+from conformance.harness.devices import is_pytorchs
+from conformance.harness.execution.jobs import Attempt, Job, WrongValues
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
+from conformance.shims.mechanism.registry import BUILTIN as BUILTIN_SHIMS
 
 _CONTROLS = "conformance.harness.execution.controls"
-_BEFORE_THE_VENDOR = (Stage.CAPTURE, Stage.EXPORT, Stage.VALIDATE)
-# What ONNX Runtime lacks or dies on says nothing against the file.
-_RUNTIME_GAP = re.compile("NOT_IMPLEMENTED|does not support")
+_BEFORE_LOADING = (Stage.EXPORT, Stage.VALIDATE)
 
 
-def with_blame(job: Job, run: Callable[[Job], Result]) -> Result:
-    """The job's result, or `blocked` if every control fails as well.
-
-    An ONNX file has two controls, since each runtime has faults of its own.
-    """
-    result = run(job)
-    if not job.controls or not result.verdict.counts_against or result.verdict == Verdict.TIMEOUT:
+def with_blame(job: Job, run: Callable[[Job], Attempt]) -> Result:
+    """The job's result, or `blocked` if every control shows the very same fault."""
+    own = run(job)
+    result = _with_lines(own.result, *(f"printed: {line}" for line in own.printed))
+    if not job.controls or not _may_be_pytorchs(own):
         return result
-    evidence: list[Result] = []
-    for name in job.controls:
-        control = run(job.model_copy(update={"reference": f"{_CONTROLS}:{name}", "options": {}}))
-        if not control.verdict.counts_against or (len(job.controls) > 1 and not evidence and _says_nothing(control)):
-            return result
-        evidence.append(control)
-        if control.stage in _BEFORE_THE_VENDOR:
-            break
-    message = f"PyTorch fails this without {job.target} too, with {evidence[0].verdict}: {evidence[0].message}"
-    return job.result(Verdict.BLOCKED, evidence[0].stage, message, result.seconds)
+    controls: list[Result] = []
+    # Up to its file, every control does the same.
+    for name in job.controls[: 1 if result.stage in _BEFORE_LOADING else None]:
+        control = run(_control_job(job, name))
+        controls.append(control.result)
+        if not _same_fault(own, control):
+            if not control.result.verdict.counts_against:
+                return result
+            return _with_lines(result, f"Without {job.target} the case fails in another way, {_told(control.result)}")
+    message = f"PyTorch fails this without {job.target} too, {_told(controls[0])}\n{job.target} fails {_told(result)}"
+    return result.model_copy(update={"verdict": Verdict.BLOCKED, "message": message})
 
 
-def _says_nothing(control: Result) -> bool:
-    if control.stage in _BEFORE_THE_VENDOR:
+def _told(result: Result) -> str:
+    return f"with {result.verdict} ({result.stage}): {result.message}"
+
+
+def _with_lines(result: Result, *lines: str) -> Result:
+    return result.model_copy(update={"message": "\n".join([result.message, *lines])})
+
+
+def _may_be_pytorchs(own: Attempt) -> bool:
+    """Once a vendor's code has run, it may be behind any crash. And no control can show the same timeout."""
+    if own.result.verdict == Verdict.CRASH:
+        return not own.target_ran
+    return own.result.verdict in (Verdict.WRONG, Verdict.FALLBACK, Verdict.ERROR)
+
+
+def _control_job(job: Job, name: str) -> Job:
+    """Nothing of the vendor's goes with it: no option, no shim, no device and no plug-in."""
+    return job.but(
+        reference=f"{_CONTROLS}:{name}",
+        vendor=False,
+        plug_ins=False,
+        options={},
+        record=None,
+        shims=[shim for shim in job.shims if shim.lower() in ("all", *BUILTIN_SHIMS)],
+        device=job.device if is_pytorchs(job.device) else "cpu",
+    )
+
+
+def _same_fault(own: Attempt, control: Attempt) -> bool:
+    ours, theirs = own.result, control.result
+    if (ours.verdict, ours.stage, own.step) != (theirs.verdict, theirs.stage, control.step):
         return False
-    return control.verdict in (Verdict.CRASH, Verdict.TIMEOUT) or bool(_RUNTIME_GAP.search(control.message))
+    if ours.verdict in (Verdict.ERROR, Verdict.CRASH):
+        # What a control has not implemented is a gap of its own.
+        return not (control.target_ran and theirs.stage != Stage.CAPTURE and _is_gap(theirs.message))
+    if own.values and control.values:
+        return _same_values(own.values, control.values)
+    return ours.message == theirs.message and not own.values and not control.values
+
+
+def _is_gap(message: str) -> bool:
+    return message.startswith("NotImplementedError") or "NOT_IMPLEMENTED" in message
+
+
+def _same_values(own: WrongValues, control: WrongValues) -> bool:
+    import numpy as np
+
+    from conformance.harness.results.comparison import Array, Tolerance, compare
+
+    found, wanted = ([Array(np.load(io.BytesIO(data)), dtype) for dtype, data in v.arrays] for v in (own, control))
+    # Each of the two may round as much as the limit allows.
+    twice = Tolerance(own.eps, 2 * own.limit)
+    return len(found) == len(wanted) and not compare([""] * len(found), found, wanted, twice).faults

@@ -1,6 +1,5 @@
-"""The process that runs one case and then ends. It speaks to its supervisor through files in a scratch folder."""
+"""The process that runs one case and then ends. It speaks to its watcher through files in a scratch folder."""
 
-import errno
 import faulthandler
 import gc
 import os
@@ -11,15 +10,34 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from conformance.harness.errors import DiskFull
+from conformance.harness.devices import AUTOLOAD
+from conformance.harness.errors import HarnessError, UsageError
 from conformance.harness.execution.jobs import Job, Reply
 from conformance.harness.processes import die_first, die_with_parent
 from conformance.harness.results.outcome import stages
+from conformance.harness.results.verdicts import Stage
 
-JOB, STAGES, OUTPUT, REPLY = "job.json", "stages", "output", "reply.json"
+JOB, STAGES, OUTPUT, REPLY, TEMPORARY = "job.json", "stages", "output", "reply.json", "tmp"
 
 
-def _prepare(folder: Path) -> None:
+class _StageLog:
+    """Writes a line for each stage, and drops what PyTorch's exporter prints, so that the rest is the target's."""
+
+    def __init__(self, folder: Path) -> None:
+        self._log = os.open(folder / STAGES, os.O_WRONLY | os.O_APPEND)
+        self._output = folder / OUTPUT
+        self._kept: int | None = None
+
+    def __call__(self, stage: Stage) -> None:
+        os.write(self._log, f"{stage} {stages.step}\n".encode())
+        if stage in (Stage.EXPORT, Stage.VALIDATE):
+            self._kept = self._output.stat().st_size if self._kept is None else self._kept
+        elif self._kept is not None:
+            os.truncate(self._output, min(self._kept, self._output.stat().st_size))
+            self._kept = None
+
+
+def _prepare(folder: Path, job: Job) -> None:
     if sys.platform != "win32":
         import resource
 
@@ -33,23 +51,35 @@ def _prepare(folder: Path) -> None:
     os.dup2(output, 2)
     gc.set_threshold(200_000)  # the process is short-lived, and tracing makes a great many small objects
     faulthandler.enable(all_threads=False)
-    tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
-    log = os.open(folder / STAGES, os.O_WRONLY | os.O_APPEND)
-    stages.listener = lambda stage: os.write(log, f"{stage}\n".encode())
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder / TEMPORARY)
+    stages.listener = _StageLog(folder)
+    if not job.sees_gpus:  # or Dynamo would spend a second on starting a GPU that is never used
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _reply(folder: Path) -> Reply:
+    job = Job.model_validate_json((folder / JOB).read_bytes())
+    _prepare(folder, job)
+    from conformance.harness import compat
+    from conformance.harness.execution.execute import execute
+
+    if job.plug_ins:
+        os.environ[AUTOLOAD] = "1"
+        compat.load_device_plug_ins()
+    return Reply(attempt=execute(job)[0])
 
 
 def main(folder: Path) -> NoReturn:
+    pid = os.getpid()
     try:
-        _prepare(folder)
-        from conformance.harness.execution.execute import execute
-
-        reply = Reply(result=execute(Job.model_validate_json((folder / JOB).read_bytes()))[0])
-    except DiskFull as error:
-        reply = Reply(broken=f"{error} ({os.strerror(errno.ENOSPC)})")
+        reply = _reply(folder)
+    except (HarnessError, UsageError) as error:
+        reply = Reply(broken=str(error))
     except BaseException:
         reply = Reply(broken=traceback.format_exc())
     try:
-        (folder / REPLY).write_text(reply.model_dump_json(), encoding="utf-8")
+        if os.getpid() == pid:  # a target may have forked
+            (folder / REPLY).write_text(reply.model_dump_json(), encoding="utf-8")
     finally:
         os._exit(0)  # a target's exit handlers and threads must not hold the run up
 

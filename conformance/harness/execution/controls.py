@@ -1,12 +1,16 @@
-"""Control runs: a vendor's route without the vendor, to tell whether PyTorch's half of it was at fault."""
+"""Control runs: a vendor's route without the vendor, to tell whether PyTorch's half of it was at fault.
+
+An ONNX file has two, ONNX Runtime and an evaluator of the specification, so that a gap in one blocks nothing.
+"""
 
 from typing import Any
 
+from conformance.evidence import load_in_onnx_runtime
+from conformance.harness.execution.evaluator import load_in_evaluator
 from conformance.harness.targets.base import Run, Target
 from conformance.harness.targets.compile import CompileTarget
 from conformance.harness.targets.export import VendorExport
-from conformance.harness.targets.onnx import OnnxTarget, load_in_onnx_runtime
-from conformance.harness.targets.vendors.onnx_reference import load_in_reference_evaluator
+from conformance.harness.targets.onnx import OnnxTarget
 
 
 def _control(target: Target) -> Target:
@@ -22,5 +26,5 @@ dynamo = _control(CompileTarget("control", "eager"))
 export = _control(VendorExport("control", _as_exported))
 dynamo_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime))
 legacy_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime, "legacy"))
-dynamo_in_reference = _control(OnnxTarget("control", load_in_reference_evaluator))
-legacy_in_reference = _control(OnnxTarget("control", load_in_reference_evaluator, "legacy"))
+dynamo_in_reference = _control(OnnxTarget("control", load_in_evaluator))
+legacy_in_reference = _control(OnnxTarget("control", load_in_evaluator, "legacy"))

@@ -1,20 +1,23 @@
-"""One case on one target, as it travels between processes."""
+"""One case on one target, and its reply, as they travel between processes."""
 
-from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
+
+Key = tuple[str, str]  # a case and a target
 
 
 class Job(BaseModel):
     case: str
     target: str
     reference: str  # how another process finds the target
+    vendor: bool = False  # whether that is any but a built-in target or a control
+    plug_ins: bool = False  # whether the installed device plug-ins are loaded
     warm_up: str | None = None  # the built-in target whose warm-up serves this one
+    axes: dict[str, Any] = {}
     scored: bool = True
     cost: float = 0
     unavailable: str | None = None
@@ -28,39 +31,64 @@ class Job(BaseModel):
     seed: int = 0
     timeout: float = 300
 
-    def result(self, verdict: Verdict, stage: Stage, message: str, seconds: float = 0) -> Result:
+    @property
+    def key(self) -> Key:
+        return self.case, self.target
+
+    @property
+    def sees_gpus(self) -> bool:
+        """A vendor's runtime may use one whatever the device of the tensors."""
+        return self.vendor or self.device != "cpu"
+
+    def but(self, **changes: Any) -> "Job":
+        return self.model_copy(update=changes)
+
+    def result(self, verdict: Verdict, stage: Stage, message: str, seconds: float = 0, **measured: Any) -> Result:
         return Result(
-            case=self.case,
-            target=self.target,
+            **self.model_dump(include={"case", "target", "scored", "seed", "axes"}),
             verdict=verdict,
             stage=stage,
             message=message.encode(errors="backslashreplace").decode(),
             seconds=round(seconds, 3),
-            scored=self.scored,
-            seed=self.seed,
+            **measured,
         )
 
+    def foregone(self) -> Result | None:
+        """Its result, if that is known without running it."""
+        if self.unavailable:
+            return self.result(Verdict.SKIPPED, Stage.CAPTURE, self.unavailable)
+        return self.result(Verdict.ERROR, Stage.LOWER, self.unsupported) if self.unsupported else None
 
-def starting_order(jobs: Iterable[Job]) -> list[Job]:
-    """Slow jobs first, so that no worker is left alone with one at the end.
 
-    But two of each target lead, since xdist starts each worker with two. Workers then begin on different targets,
-    and do not wait for each other's precompiled headers.
-    """
-    leading: dict[str, list[Job]] = {}
-    rest: list[Job] = []
-    for job in sorted(jobs, key=lambda job: -job.cost):
-        pair = leading.setdefault(job.target, [])
-        (pair if len(pair) < 2 else rest).append(job)
-    return [*chain(*leading.values()), *rest]
+class WrongValues(BaseModel):
+    """The results that failed a comparison, and the tolerance that they were held to."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    arrays: list[tuple[str, bytes]]  # each dtype's name, with the values in NumPy's file format
+    eps: float
+    limit: int
+
+
+class Attempt(BaseModel):
+    """How one process ended a job, with all that is needed to tell whether another one met the same fault."""
+
+    result: Result
+    step: int = 0  # the build, call or backward pass at which it ended
+    target_ran: bool = True  # whether anything but PyTorch's exporter had been called by then
+    values: WrongValues | None = None
+    printed: list[str] = []  # the last lines, but for those of PyTorch's exporter
+
+
+class Request(BaseModel):
+    ticket: int
+    job: Job
 
 
 class Reply(BaseModel):
-    """A result, or the fault in the harness that kept the case from having one."""
+    """An attempt, or the fault in the harness that kept the case from having one."""
 
-    result: Result | None = None
+    ticket: int = 0  # that of the request
+    attempt: Attempt | None = None
     broken: str | None = None
-
-
-class HarnessError(Exception):
-    """The harness itself failed. No target is charged for it, and the run counts as broken."""
+    disk_full: bool = False

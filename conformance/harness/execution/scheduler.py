@@ -1,19 +1,22 @@
-"""Running jobs side by side without pytest."""
+"""Running jobs side by side, without pytest."""
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Self
 
 import psutil
 
-from conformance.harness.errors import UsageError
+from conformance.harness.errors import HarnessError, UsageError
 from conformance.harness.execution.isolation import Isolator
 from conformance.harness.execution.jobs import Job
 from conformance.harness.results.report import Result
 
-_MOST_AUTOMATIC_WORKERS = 8  # each holds a warm PyTorch of about 1 GB
+_MOST_AUTOMATIC_WORKERS = 8  # each holds a warm PyTorch of 1 to 2 GB
+Finished = tuple[Job, Result | HarnessError]
 
 
 def worker_count(workers: str) -> int:
@@ -21,44 +24,89 @@ def worker_count(workers: str) -> int:
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
         return min(cores, _MOST_AUTOMATIC_WORKERS) if cores > 1 else 0
-    if not workers.isdecimal():
-        raise UsageError(f"-n takes a number of workers or 'auto', not '{workers}'.")
+    if not workers.isdecimal() or len(workers) > 4:
+        raise UsageError(f"-n takes a number of workers below 10000, or 'auto', not '{workers}'.")
     return int(workers)
 
 
-class Pool:
-    """Runs jobs on several supervisors, each job once."""
+class Backlog:
+    """The jobs that wait, by the warm-up that they need. A worker stays with one, so that few do it twice."""
 
-    def __init__(self, forks: bool, workers: int, on_result: Callable[[], None] = lambda: None) -> None:
-        self._forks, self._on_result = forks, on_result
-        self._threads, self._local = ThreadPoolExecutor(max(workers, 1)), threading.local()
-        self._isolators: list[Isolator] = []
-        self._done: dict[str, Result] = {}
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._waiting: dict[str | None, list[Job]] = defaultdict(list)
+        for job in sorted(reversed(jobs), key=lambda job: job.cost):
+            self._waiting[job.warm_up].append(job)
+        self._workers: Counter[str | None] = Counter()
+        self._lock = threading.Lock()
+
+    def for_one_worker(self) -> Iterator[Job]:
+        """Slow jobs first, so that no worker is left alone with one at the end."""
+        while group := self._choose():
+            while job := self._take(group):
+                yield job
+
+    def _choose(self) -> list[Job] | None:
+        """The group with the most work left, among those that the fewest workers have taken up."""
+        with self._lock:
+            costs = {name: sum(job.cost for job in group) for name, group in self._waiting.items() if group}
+            if not costs:
+                return None
+            name = min(costs, key=lambda name: (self._workers[name], -costs[name]))
+            self._workers[name] += 1
+            return self._waiting[name]
+
+    def _take(self, group: list[Job]) -> Job | None:
+        with self._lock:
+            return group.pop() if group else None
+
+
+class Scheduler:
+    """Workers that stay warm from one batch of jobs to the next."""
+
+    def __init__(self, forks: bool, workers: int) -> None:
+        self._isolators = [Isolator(forks) for _ in range(max(workers, 1))]
+        self._threads = ThreadPoolExecutor(len(self._isolators))
+        self._ended = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._ended = True
         for isolator in self._isolators:
             isolator.interrupt()
         self._threads.shutdown()
         for isolator in self._isolators:
             isolator.close()
 
-    def _run(self, job: Job) -> Result:
-        if not hasattr(self._local, "isolator"):
-            self._local.isolator = Isolator(self._forks)
-            self._isolators.append(self._local.isolator)
-        if (key := job.model_dump_json()) not in self._done:
-            self._done[key] = self._local.isolator.run(job)
-        self._on_result()
-        return self._done[key]
+    def stream(self, jobs: Sequence[Job]) -> Iterator[Finished]:
+        """Each job as it ends, with its result or the reason that it has none. A full disk ends them all."""
+        backlog = Backlog(jobs)
+        finished: SimpleQueue[tuple[Job, Result | Exception]] = SimpleQueue()
 
-    def run(self, jobs: Sequence[Job], references: list[str]) -> list[Result]:
-        """The results, in order, with these shims on."""
-        futures = {
-            index: self._threads.submit(self._run, job.model_copy(update={"shims": references}))
-            for index, job in sorted(enumerate(jobs), key=lambda item: -item[1].cost)
-        }
-        return [futures[index].result() for index in range(len(jobs))]
+        def work(isolator: Isolator) -> None:
+            for job in backlog.for_one_worker():
+                if self._ended:
+                    return
+                try:
+                    finished.put((job, isolator.run(job)))
+                except Exception as error:
+                    finished.put((job, error))
+
+        for isolator in self._isolators[: len(jobs)]:
+            self._threads.submit(work, isolator)
+        for _ in jobs:
+            job, ended = finished.get()
+            if not isinstance(ended, Result | HarnessError):
+                raise ended
+            yield job, ended
+
+    def run(self, jobs: Sequence[Job], on_result: Callable[[], None] = lambda: None) -> list[Result]:
+        """The results, in order. Raises if a job gets none."""
+        results = {}
+        for job, ended in self.stream(jobs):
+            if isinstance(ended, HarnessError):
+                raise ended
+            results[id(job)] = ended
+            on_result()
+        return [results[id(job)] for job in jobs]

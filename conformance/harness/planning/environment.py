@@ -1,25 +1,48 @@
-"""What a run is measured on."""
+"""What a run is measured on: the machine, the packages and the targets."""
 
+import hashlib
 import platform
+import site
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 
 import torch
 
 from conformance.harness import compat
-from conformance.harness.results.report import Environment
+from conformance.harness.errors import Unavailable, UsageError, describe
+from conformance.harness.execution.apart import loading
+from conformance.harness.loading import is_installed
+from conformance.harness.planning.selection import in_level
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.report import Environment, TargetInfo
+from conformance.harness.results.verdicts import Level
+from conformance.harness.spec.case import Need, Tier
+from conformance.harness.spec.catalog import catalog
+from conformance.harness.spec.config import dtype_name
+from conformance.harness.targets.base import Target
+from conformance.harness.targets.declarations import Declarations
+from conformance.harness.targets.registry import BUILTIN
 
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
-def describe_environment(
-    device: str, more_packages: Iterable[str] = (), options: dict[str, str] | None = None
-) -> Environment:
+def check_device(device: str) -> None:
+    with loading(f"the device '{device}'"):
+        try:
+            torch.ones(1, device=device).cpu()
+        except Exception as error:
+            kind = UsageError if "device string" in str(error) else Unavailable
+            raise kind(f"The device '{device}' cannot be used: {describe(error).splitlines()[0]}") from error
+
+
+def describe_environment(settings: Settings, targets: Iterable[Target]) -> Environment:
     packages = {"torch": str(torch.__version__)}
-    for name in (*_PACKAGES, *more_packages):
+    for name in (*_PACKAGES, *(name for target in targets for name in Declarations.of(target).requires)):
         with suppress(PackageNotFoundError):
-            packages[name] = version(name)
+            packages.setdefault(name, version(name))
     return Environment(
         python=platform.python_version(),
         platform=f"{platform.system()}-{platform.machine()}".lower(),
@@ -27,6 +50,43 @@ def describe_environment(
         torch_commit=torch.version.git_version or "unknown",
         torch_build="rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu",
         cpu_features=compat.cpu_features(),
-        device=device,
-        options=options or {},
+        device=settings.device,
+        options=settings.option_texts,
     )
+
+
+def describe_target(reference: str, target: Target, level: Level) -> TargetInfo:
+    builtin = reference in BUILTIN
+    declared = ["runs on PyTorch's kernels"] if target.runs_on_torch and not builtin else []
+    if precision := Declarations.of(target).precision:
+        declared.append(f"{dtype_name(precision)} precision")
+    narrowed = _narrowing(target, level, target.expresses if builtin else _route_of(target).expresses)
+    return TargetInfo(name=target.name, reference=reference, builtin=builtin, declared=declared, narrowed=narrowed)
+
+
+def _route_of(target: Target) -> type[Target]:
+    """The class of ours that it was made from."""
+    return next(kind for kind in type(target).__mro__ if kind.__module__.startswith("conformance.harness.targets."))
+
+
+def _narrowing(target: Target, level: Level, route: Need) -> str | None:
+    """How its `tier` and `expresses` leave it fewer cases than any other target on its route gets."""
+    owed = [case for case in catalog().values() if case.needs in route and in_level(case, Tier.ALL, level)]
+    taken = [case for case in owed if case.needs in target.expresses and in_level(case, target.tier, level)]
+    if len(taken) == len(owed):
+        return None
+    means = [f"tier {Tier(target.tier).name}"] * any(not in_level(case, target.tier, level) for case in owed)
+    means += [f"no {need.name}" for need in route & ~target.expresses if any(need in case.needs for case in owed)]
+    return f"narrowed to {len(taken)} of {len(owed)} cases ({', '.join(means)})"
+
+
+def code_digests() -> dict[str, str]:
+    """Of the names and versions of what is installed, and of each other file that has been imported."""
+    folders = [*site.getsitepackages(), site.getusersitepackages(), *sys.path]
+    installed = sorted({found.name for folder in folders for found in Path(folder).glob("*.dist-info")})
+    files = {
+        Path(name) for module in list(sys.modules.values()) if (name := getattr(module, "__dict__", {}).get("__file__"))
+    }
+    contents = {str(file): file.read_bytes() for file in files if not is_installed(file) and file.is_file()}
+    contents["the set of installed packages"] = repr(installed).encode()
+    return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in contents.items()}

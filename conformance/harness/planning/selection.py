@@ -1,11 +1,12 @@
-"""From settings to the list of jobs. All bad input is found here, before the long work starts."""
+"""From settings to targets, shims and jobs."""
 
+import os
 from pathlib import Path
 
-import torch
-
 from conformance import shims
-from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
+from conformance.harness.devices import AUTOLOAD
+from conformance.harness.errors import Unavailable, UsageError, suggestion
+from conformance.harness.execution.apart import loading
 from conformance.harness.execution.jobs import Job
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.globs import is_literal, matches
@@ -15,6 +16,13 @@ from conformance.harness.spec.case import Case, Need, Tier
 from conformance.harness.spec.catalog import catalog, find
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.registry import BUILTIN, resolve
+from conformance.shims.mechanism.registry import expand
+
+
+def why_unavailable(target: Target, device: str) -> str | None:
+    with loading(target.name):
+        reason = target.unavailable() or target.unavailable_on(device)
+    return str(reason) if reason else None
 
 
 def choose_targets(settings: Settings) -> dict[str, Target]:
@@ -23,8 +31,9 @@ def choose_targets(settings: Settings) -> dict[str, Target]:
         return {name: t for name, t in BUILTIN.items() if settings.level != Level.SMOKE or t.tier != Tier.NATIVE}
     chosen: dict[str, Target] = {}
     for reference in settings.target:
-        target = resolve(reference)
-        if reason := target.unavailable():
+        with loading(reference):
+            target = resolve(reference)
+        if reason := why_unavailable(target, settings.device):
             raise Unavailable(f"The target {target.name} cannot run here: {reason}.")
         if any(other is target for other in chosen.values()):
             continue
@@ -34,10 +43,24 @@ def choose_targets(settings: Settings) -> dict[str, Target]:
     return chosen
 
 
-def in_level(case: Case, target: Target, level: Level) -> bool:
+def choose_shims(references: list[str]) -> list[shims.Shim]:
+    for reference in references:
+        with loading(reference):
+            expand(reference)
+    with loading("what the shims need"):
+        return shims.resolve(*references)
+
+
+def in_level(case: Case, tier: Tier, level: Level) -> bool:
     if level == Level.SMOKE:
-        return case.smoke and case.reach >= target.tier
-    return level == Level.FULL or case.reach >= target.tier
+        return case.smoke and case.reach >= tier
+    return level == Level.FULL or case.reach >= tier
+
+
+def level_pairs(targets: dict[str, Target], level: Level) -> list[tuple[Case, str]]:
+    """The whole level, as cases with the references of their targets."""
+    pairs = [(case, reference) for case in catalog().values() for reference in targets]
+    return [(c, r) for c, r in pairs if c.needs in targets[r].expresses and in_level(c, targets[r].tier, level)]
 
 
 def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list[tuple[Case, str]]:
@@ -57,7 +80,7 @@ def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list
     if not pairs:
         raise UsageError(f"No case that matches '{pattern}' can be expressed by {names}.")
     if not is_literal(pattern):
-        pairs = [(case, reference) for case, reference in pairs if in_level(case, targets[reference], settings.level)]
+        pairs = [(case, name) for case, name in pairs if in_level(case, targets[name].tier, settings.level)]
     if not pairs:
         raise UsageError(f"No case that matches '{pattern}' is in the {settings.level} level of {names}. Try 'full'.")
     return pairs
@@ -74,38 +97,42 @@ def _cost(case: Case, target: Target) -> float:
     return target.cost * (0.5 + _steps(case) / 16)
 
 
-def plan(settings: Settings, targets: dict[str, Target]) -> list[Job]:
+def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
     """Every job, in the catalogue's order. Each glob must select something."""
-    reasons = {reference: target.unavailable() for reference, target in targets.items()}
-    applied = shims.resolve(*settings.shim)
-    jobs = {
-        (case.id, reference): Job(
-            case=case.id,
-            target=targets[reference].name,
-            reference=reference,
-            warm_up=targets[reference].warms_like,
-            scored=case.scored,
-            cost=_cost(case, targets[reference]),
-            unavailable=reasons[reference],
-            unsupported=targets[reference].unsupported(case),
-            controls=list(targets[reference].controls),
-            options=settings.backend_options,
-            shims=settings.shim,
-            claimed=any(shim.covers(case.id, targets[reference].name) for shim in applied),
-            device=settings.device,
-            seed=case.seed,
-            timeout=settings.time_limit(_steps(case)),
-        )
-        for pattern in settings.case or ["*"]
-        for case, reference in _pairs(pattern, targets, settings)
-    }
+    applied = choose_shims(settings.shim)
+    pairs = {(c.id, r): c for pattern in settings.case or ["*"] for c, r in _pairs(pattern, targets, settings)}
+    jobs = {}
+    for reference, target in targets.items():
+        common = _common_job(settings, reference, target)
+        with loading(reference):
+            for case in (case for (_, other), case in pairs.items() if other == reference):
+                reason = target.unsupported(case)
+                jobs[case.id, reference] = common.but(
+                    case=case.id,
+                    axes=case.axes,
+                    scored=case.scored,
+                    cost=_cost(case, target),
+                    unsupported=str(reason) if reason else None,
+                    claimed=any(shim.covers(case.id, target.name) for shim in applied),
+                    seed=case.seed,
+                    timeout=settings.time_limit(_steps(case)),
+                )
     position = {case_id: index for index, case_id in enumerate(catalog())}
-    return sorted(jobs.values(), key=lambda job: position.get(job.case, len(position)))
+    return sorted((jobs[key] for key in pairs), key=lambda job: position.get(job.case, len(position)))
 
 
-def check_device(device: str) -> None:
-    try:
-        torch.ones(1, device=device).cpu()
-    except Exception as error:
-        kind = UsageError if "device string" in str(error) else Unavailable
-        raise kind(f"The device '{device}' cannot be used: {describe(error).splitlines()[0]}") from error
+def _common_job(settings: Settings, reference: str, target: Target) -> Job:
+    vendor = reference not in BUILTIN
+    return Job(
+        case="",
+        target=target.name,
+        reference=reference,
+        vendor=vendor,
+        plug_ins=(vendor or settings.device != "cpu") and os.environ.get(AUTOLOAD, "1") == "1",
+        warm_up=target.warms_like if target.warms_like in BUILTIN else None,
+        unavailable=why_unavailable(target, settings.device),
+        controls=list(target.controls),
+        options=settings.backend_options,
+        shims=settings.shim,
+        device=settings.device,
+    )

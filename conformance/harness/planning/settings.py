@@ -12,9 +12,14 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from conformance.harness.errors import UsageError
 from conformance.harness.results.expectations import SHIPPED
+from conformance.harness.results.globs import check_glob
 from conformance.harness.results.verdicts import Level
 
 _SECONDS_A_STEP = 10
+
+
+def _given(value: Any) -> bool:
+    return value is not None and value is not False and value not in ([], ())
 
 
 class Settings(BaseModel):
@@ -34,6 +39,7 @@ class Settings(BaseModel):
     baseline: Path | None = None
     update_baseline: bool = False
     out: Path = Path("rnn-results")
+    resume: bool = False
 
     @field_validator("device", "isolation", mode="before")
     @classmethod
@@ -42,11 +48,14 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, **options: Any) -> "Settings":
+        """The one way in. None, False for a switch and an empty list stand for an option that was not given."""
         try:
-            return cls(**{name: value for name, value in options.items() if value is not None})
+            settings = cls(**{name: value for name, value in options.items() if _given(value)})
         except ValidationError as error:
             first = error.errors()[0]
             raise UsageError(f"Bad {first['loc'][0]} '{first['input']}': {first['msg']}.") from error
+        _ = settings.option_texts, settings.forks, [check_glob(glob) for glob in settings.case]
+        return settings
 
     def time_limit(self, steps: int) -> float:
         """The default grows with a case's steps, or the CPU's speed would decide the verdict of an unrolled RNN."""

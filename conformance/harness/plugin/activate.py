@@ -1,51 +1,21 @@
 """Turning a pytest run that points at the suite into a conformance run."""
 
-import gc
-
 import pytest
-from rich.console import Console
 
-from conformance.harness.errors import UsageError
+from conformance.harness.errors import HarnessError, UsageError
+from conformance.harness.planning.logbook import Logbook
 from conformance.harness.planning.settings import Settings
-from conformance.harness.plugin.items import Plan, Runner
-
-CONTROLLER = "rnn-conformance-controller"
-# The `run` command puts its console here, to show the run in place of pytest.
-CONSOLE = pytest.StashKey[Console]()
+from conformance.harness.plugin.controller import Controller
+from conformance.harness.plugin.items import Assignment, Runner
 
 
 def activate(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
-        plan = Plan.model_validate_json(config.workerinput["rnn_plan"])
-    else:
-        collecting = gc.isenabled()
-        gc.disable()  # importing torch makes a great many objects, and next to no garbage
+        config.pluginmanager.register(Runner(Assignment.model_validate_json(config.workerinput["rnn_assignment"])))
+    elif not any(isinstance(plugin, Runner) for plugin in config.pluginmanager.get_plugins()):
         try:
-            plan = _control(config)
-        except UsageError as error:
+            logbook = Logbook(Settings.parse(**{n: config.getoption(f"rnn_{n}") for n in Settings.model_fields}))
+        except (UsageError, HarnessError) as error:
             raise pytest.UsageError(str(error)) from error
-        finally:
-            if collecting:
-                gc.enable()
-    config.pluginmanager.register(Runner(plan), "rnn-conformance-runner")
-
-
-def _control(config: pytest.Config) -> Plan:
-    settings = Settings.parse(**{name: config.getoption(f"rnn_{name}") for name in Settings.model_fields})
-
-    from conformance.harness.planning.run import Run
-    from conformance.harness.plugin.controller import Controller
-
-    run = Run(settings)
-    plan = Plan(
-        jobs=run.jobs,
-        forks=settings.forks,
-        expectations=run.expectations,
-        baseline=run.baseline,
-        recording=settings.update_baseline,
-        report=run.report,
-    )
-    config.pluginmanager.register(Controller(run, plan, config.stash.get(CONSOLE, None)), CONTROLLER)
-    if getattr(config.option, "maxschedchunk", 0) is None:
-        config.option.maxschedchunk = 1  # or xdist would hand all the slowest cases to its first worker
-    return plan
+        config.pluginmanager.register(Controller(logbook))
+        config.pluginmanager.register(Runner(Assignment(plan=logbook.plan, finished=list(logbook.results.values()))))

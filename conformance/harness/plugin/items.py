@@ -1,45 +1,38 @@
 """The jobs as pytest items. This is all that an xdist worker does, so a worker never imports torch."""
 
-import os
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
-from conformance.harness.execution.jobs import HarnessError, Job, starting_order
+from conformance.harness.errors import DiskFull, HarnessError
+from conformance.harness.execution.debugging import execute_here
+from conformance.harness.execution.isolation import Isolator
+from conformance.harness.execution.jobs import Job
 from conformance.harness.files import PACKAGE
-from conformance.harness.results.baseline import Baseline
-from conformance.harness.results.expectations import Expectations
-from conformance.harness.results.report import Report, Result
+from conformance.harness.planning.plan import Plan
+from conformance.harness.results.report import Result
 from conformance.harness.results.text import explain
 from conformance.harness.results.verdicts import Verdict
 
 
-class Plan(BaseModel):
-    """What the controller decided, in a form that can be sent to a worker on any machine."""
+class Assignment(BaseModel):
+    """What a worker is sent."""
 
-    jobs: list[Job]
-    forks: bool
-    folder: Path = Field(default_factory=Path.cwd)  # a remote worker starts elsewhere, but references are relative
-    expectations: Expectations
-    baseline: Baseline | None
-    recording: bool  # whether the run's verdicts will become the baseline
-    report: Report
-
-    def judge(self, job: Job, result: Result) -> Result:
-        if self.recording:
-            return result
-        if self.baseline is not None:
-            return self.baseline.judge(result)
-        return self.expectations.judge(result, must_pass=job.claimed)
+    plan: Plan
+    finished: list[Result] = []  # before the run was resumed
 
 
 def item_name(job: Job) -> str:
     return f"{job.case}@{job.target}".encode("unicode_escape").decode()
+
+
+def result_of(report: pytest.TestReport) -> Result | None:
+    return Result.model_validate_json(report.rnn_result) if hasattr(report, "rnn_result") else None
 
 
 class CaseItem(pytest.Item):
@@ -51,28 +44,27 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         __tracebackhide__ = True
         plan, cause = self.runner.plan, None
-        if self.config.getoption("usepdb", False) and not (self.job.unavailable or self.job.unsupported):
-            from conformance.harness.execution.execute import execute
-
-            os.environ.update(CASE_ENVIRONMENT)
-            result, cause = execute(self.job)
+        if self.job.key in self.runner.finished:
+            self.result = self.runner.finished[self.job.key]
+        elif self.config.getoption("usepdb", False):
+            self.result, cause = execute_here(self.job)
         else:
-            result = self.runner.isolator.run(self.job)
-        self.result = result = plan.judge(self.job, result)
-        if cause is not None and result.verdict != Verdict.SKIPPED:
-            raise cause.__cause__ or cause  # the debugger opens where it went wrong, for a known failure too
+            self.result = self.runner.isolator.run(self.job)
+        result = plan.judge(self.job, self.result)
+        if cause is not None:
+            raise cause  # the debugger opens where it went wrong, for a known failure too
         if result.differs:
             pytest.fail(explain(plan.report, result), pytrace=False)
         if result.verdict == Verdict.SKIPPED:
             pytest.skip(result.message)
         if result.verdict != Verdict.PASS:
-            pytest.xfail(result.expected.reason if result.expected else result.message)
+            pytest.xfail(result.expected.reason if result.expected else "new: " * result.new + result.message)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        if isinstance(excinfo.value, HarnessError):
+        if isinstance(excinfo.value, HarnessError | DiskFull):
             return str(excinfo.value)
         if self.result is not None:
-            return explain(self.runner.plan.report, self.result)
+            return explain(self.runner.plan.report, self.runner.plan.judge(self.job, self.result))
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -85,19 +77,34 @@ class TopicFile(pytest.File):
         self.runner = runner
 
     def collect(self) -> Iterator[CaseItem]:
-        for job in self.runner.by_topic[f"{self.path.parent.name}/{self.path.stem.removeprefix('test_')}"]:
-            yield CaseItem.from_parent(self, name=item_name(job), job=job, runner=self.runner)
+        suite, topic = self.path.parent.name, self.path.stem.removeprefix("test_")
+        for job in self.runner.by_topic.get(f"{suite}/{topic}", ()):
+            item = CaseItem.from_parent(self, name=item_name(job), job=job, runner=self.runner)
+            for name in dict.fromkeys((suite, topic)):
+                item.add_marker(name)
+            yield item
 
 
 class Runner:
     """The plugin that collects and runs the jobs."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.isolator = Isolator(plan.forks, plan.folder)
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment, self.plan = assignment, assignment.plan
+        self.finished = {(result.case, result.target): result for result in assignment.finished}
+        self.isolator = Isolator(self.plan.settings.forks, self.plan.folder)
         self.by_topic: dict[str, list[Job]] = defaultdict(list)
-        for job in plan.jobs:
+        for job in self.plan.jobs:
             self.by_topic[job.case.rpartition("/")[0]].append(job)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for name in sorted({name for case in self.plan.case_ids for name in case.split("/")[:2]}):
+            config.addinivalue_line("markers", f"{name}: a suite or topic of rnn-conformance")
+        if getattr(config.option, "maxschedchunk", 0) is None:
+            config.option.maxschedchunk = 1  # or xdist would hand all the slowest cases to its first worker
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["rnn_assignment"] = self._assignment.model_dump_json()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> TopicFile | None:
@@ -121,3 +128,17 @@ class Runner:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         self.isolator.close()
+
+
+def starting_order(jobs: Iterable[Job]) -> list[Job]:
+    """Slow jobs first, so that no worker is left alone with one at the end.
+
+    But two of each target lead, since xdist starts each worker with two. Workers then begin on different targets,
+    and do not wait for each other's precompiled headers.
+    """
+    leading: dict[str, list[Job]] = {}
+    rest: list[Job] = []
+    for job in sorted(jobs, key=lambda job: -job.cost):
+        pair = leading.setdefault(job.target, [])
+        (pair if len(pair) < 2 else rest).append(job)
+    return [*chain(*leading.values()), *rest]

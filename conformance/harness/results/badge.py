@@ -34,7 +34,8 @@ def write_badges(report: Report, source: Path, folder: Path) -> list[Path]:
         if f"{stem.lower()}.svg" in map(str.lower, files) or (folder / f"{stem}.json").resolve() == source.resolve():
             raise UsageError(f"The badge of '{name}' would overwrite {folder / stem}.json. Rename the target.")
         label = single_line(f"RNN conformance: {name}")
-        message = single_line(", ".join([f"{total.percent} {report.level}", *qualifiers(report, name, total)]))
+        counts = f"{total.passed}/{total.counted} cases"
+        message = single_line(", ".join([f"{total.percent} {report.level}", counts, *qualifiers(report, name, total)]))
         share = total.passed / total.counted if total.counted else None
         colour = "#666666" if share is None else next(colour for least, colour in _COLOURS if share >= least)
         left, right = (round(len(text) * _CHARACTER_WIDTH) + _PADDING for text in (label, message))

@@ -5,7 +5,8 @@ from functools import cache
 from conformance.harness.files import FIXTURES, read_text
 
 CURRENT = 2
-_DRAWN = "rnn/properties/drawn-"
+# Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
+DRAWN = "rnn/properties/drawn-"
 
 
 @cache
@@ -13,5 +14,9 @@ def _listed() -> dict[str, int]:
     return {case: int(file.stem) for file in (FIXTURES / "editions").glob("*.txt") for case in read_text(file).split()}
 
 
+def is_drawn(case_id: str) -> bool:
+    return case_id.startswith(DRAWN)
+
+
 def edition_of(case_id: str) -> int:
-    return 1 if case_id.startswith(_DRAWN) else _listed().get(case_id, CURRENT)
+    return 1 if is_drawn(case_id) else _listed().get(case_id, CURRENT)

@@ -1,5 +1,6 @@
 """Known failures of the built-in targets, and the versions and CPUs under which each holds."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,17 +9,27 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from conformance.harness.devices import device_type
 from conformance.harness.errors import UsageError
 from conformance.harness.files import FIXTURES, read_toml, validated
-from conformance.harness.results.globs import matches
+from conformance.harness.results.globs import check_glob, matches
 from conformance.harness.results.report import Environment, Expected, Result
 from conformance.harness.results.verdicts import Stage, Verdict
 
 SHIPPED = FIXTURES / "expectations"
 
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Globs = Annotated[Words, AfterValidator(lambda globs: [check_glob(glob) for glob in globs])]
 Specifier = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+Pattern = Annotated[str, AfterValidator(lambda text: _compiled(text).pattern)]
 Release = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"it is not a regular expression: {error}") from error
 
 
 class _Table(BaseModel):
@@ -31,8 +42,8 @@ class _Table(BaseModel):
 
 
 class Expectation(_Table):
-    case: Words = Field(min_length=1)
-    target: Words = Field(min_length=1)
+    case: Globs = Field(min_length=1)
+    target: Globs = Field(min_length=1)
     verdict: Verdict
     stage: Stage
     reason: str = Field(min_length=1)
@@ -41,6 +52,8 @@ class Expectation(_Table):
     cpu: Words = Field(default=[], description="Features that the CPU must have, or with a leading ! must lack.")
     shim: str | None = Field(default=None, description="A shim that must be on, or with a leading ! must be off.")
     build: str | None = Field(default=None, description="The build of torch: cpu, cuda or rocm.")
+    device: Words = Field(default=[], description="Types of device: one of those named, and none with a leading !.")
+    message: Pattern | None = Field(default=None, description="A regular expression that the message must contain.")
 
     def covers(self, case: str, target: str) -> bool:
         return matches(target, *self.target) and matches(case, *self.case)
@@ -49,6 +62,7 @@ class Expectation(_Table):
         conditions = [
             self.shim is None or _met(self.shim, shims),
             self.build is None or self.build.lower() == environment.torch_build,
+            self._suits(device_type(environment.device)),
             *(_met(word, environment.cpu_features) for word in self.cpu),
             *(
                 name.lower() in versions and SpecifierSet(specifier).contains(versions[name.lower()], prereleases=True)
@@ -56,6 +70,11 @@ class Expectation(_Table):
             ),
         ]
         return all(conditions)
+
+    def _suits(self, device: str) -> bool:
+        named = [word for word in self.device if not word.startswith("!")]
+        excluded = [word for word in self.device if word.startswith("!")]
+        return all(_met(word, [device]) for word in excluded) and (not named or any(_met(w, [device]) for w in named))
 
 
 def _met(word: str, present: Sequence[str]) -> bool:
@@ -89,15 +108,16 @@ class Expectations(BaseModel):
                     f"those of the nearest version, {known}, apply."
                 )
                 versions[name] = known
-        if environment.device != "cpu":
-            notes.append(f"The expectations were recorded on a CPU, not on {environment.device}.")
+        device, words = device_type(environment.device), [w for f in files for e in f.expect for w in e.device]
+        if device != "cpu" and device not in map(str.lower, words):
+            notes.append(f"No expectations were recorded on {device}; those that hold on any device apply.")
         entries = [e for file in files for e in file.expect if e.holds(versions, environment, shims)]
         return cls(entries=entries, notes=notes)
 
     def lookup(self, case: str, target: str) -> Expected | None:
         for entry in self.entries:
             if entry.covers(case, target):
-                return Expected(verdict=entry.verdict, stage=entry.stage, reason=entry.reason, link=entry.link)
+                return Expected(**entry.model_dump(include=set(Expected.model_fields)))
         return None
 
     def judge(self, result: Result, must_pass: bool = False) -> Result:
@@ -107,6 +127,7 @@ class Expectations(BaseModel):
             differs = result.verdict not in (Verdict.PASS, Verdict.BLOCKED)
         else:
             differs = (result.verdict, result.stage) != (expected.verdict, expected.stage)
+            differs = differs or not re.search(expected.message or "", result.message)
         differs = differs and result.verdict != Verdict.SKIPPED
         return result.model_copy(update={"expected": expected, "differs": differs})
 

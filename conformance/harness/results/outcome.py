@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from conformance.harness.errors import DiskFull, describe, says_disk_is_full
+from conformance.harness.errors import describe
 from conformance.harness.results.verdicts import Stage, Verdict
+
+if TYPE_CHECKING:
+    from conformance.harness.results.comparison import Array, Tolerance
 
 
 class Outcome(Exception):
@@ -15,11 +19,20 @@ class Outcome(Exception):
         self.verdict, self.stage, self.message = verdict, stage, message
 
 
+class Mismatch(Outcome):
+    """`wrong` by the comparison, with the results that were wrong."""
+
+    def __init__(self, message: str, found: list["Array"], tolerance: "Tolerance", error: float | None) -> None:
+        super().__init__(Verdict.WRONG, Stage.COMPARE, message)
+        self.found, self.tolerance, self.error = found, tolerance, error
+
+
 class _Stages:
-    """The stage of the one case that this process runs. A listener notes it for the event of a crash."""
+    """Where the one case that this process runs has got to. A listener notes it for the event of a crash."""
 
     def __init__(self) -> None:
         self.current = Stage.CAPTURE
+        self.step = 0  # how many builds, calls and backward passes the requirement has asked for
         self.listener: Callable[[Stage], object] = lambda stage: None
 
     def enter(self, stage: Stage) -> None:
@@ -32,21 +45,31 @@ stages = _Stages()
 
 @contextmanager
 def attempt(stage: Stage) -> Iterator[None]:
-    """Run the target's code: whatever it raises is its `error`. An exception anywhere else is our own fault."""
+    """Run the code under test: whatever it raises is its `error`. An exception anywhere else is our own fault."""
     stages.enter(stage)
     try:
         yield
-    except (Outcome, KeyboardInterrupt):
+    except Outcome:
         raise
     except BaseException as error:
-        if says_disk_is_full(f"{error} {describe(error)}"):
-            raise DiskFull from error
         raise Outcome(Verdict.ERROR, stages.current, describe(error)) from error
     stages.enter(Stage.COMPARE)
 
 
+@contextmanager
+def in_target(stage: Stage) -> Iterator[None]:
+    """As `attempt`, for a target's own code, which cannot give itself a verdict that leaves its score."""
+    try:
+        with attempt(stage):
+            yield
+    except Outcome as outcome:
+        if Verdict(outcome.verdict).counts_against:
+            raise
+        raise Outcome(Verdict.ERROR, stages.current, f"it declined the case: {outcome.message}") from outcome
+
+
 def require(condition: object, message: str) -> None:
-    """The suite's `assert`: the verdict is `wrong` unless the condition holds."""
+    """The verdict is `wrong` unless the condition holds. Unlike `assert`, it may stand inside `attempt`."""
     __tracebackhide__ = True
     if not condition:
         raise Outcome(Verdict.WRONG, Stage.COMPARE, message)

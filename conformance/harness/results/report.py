@@ -18,6 +18,7 @@ class Expected(BaseModel):
     stage: Stage | None
     reason: str
     link: str | None = None
+    message: str | None = Field(default=None, description="A regular expression that the message must contain.")
     from_baseline: bool = False
 
 
@@ -35,6 +36,12 @@ class Result(BaseModel):
     expected: Expected | None = None
     differs: bool = Field(default=False, description="Whether this result made the run fail.")
     new: bool = Field(default=False, description="A failure of a case that is newer than the baseline's edition.")
+    axes: dict[str, bool | int | float | str] = Field(default={}, description="What sets the case apart.")
+    error: float | None = Field(
+        default=None,
+        description="In eps, that of the comparison which failed, or else which came closest to its limit.",
+    )
+    limit: int | None = Field(default=None, description="The limit of that comparison, in eps.")
 
     @property
     def topic(self) -> str:
@@ -59,6 +66,7 @@ class TargetInfo(BaseModel):
     reference: str = Field(description="What to pass to --target.")
     builtin: bool
     declared: list[str] = Field(default=[], description="What eases its verdicts, such as a reduced precision.")
+    narrowed: str | None = Field(default=None, description="How it has fewer cases than its route can take.")
 
 
 class Shard(BaseModel):
@@ -101,6 +109,11 @@ class Report(BaseModel):
         for result in self.results:
             groups.setdefault(result.target, []).append(result)
         return {name: results for name, results in groups.items() if results}
+
+    def only_blocked(self) -> list[str]:
+        """The targets that have blocked cases, and no verdict of their own."""
+        scores = {name: Score.of(result.verdict for result in results) for name, results in self.by_target().items()}
+        return [name for name, total in scores.items() if total.blocked and not total.counted]
 
     def rerun_command(self, result: Result) -> str:
         """The shell command that gives this one verdict again."""

@@ -28,6 +28,7 @@ def header(report: Report) -> list[str]:
         f"CPU features: {', '.join(environment.cpu_features) or 'none detected'}",
     ]
     lines += [f"{info.name} declares: {', '.join(info.declared)}" for info in report.targets if info.declared]
+    lines += [f"{info.name} is {info.narrowed}" for info in report.targets if info.narrowed and not info.builtin]
     if report.shard:
         lines.append(f"Shard {report.shard}")
     if report.shims:
@@ -38,12 +39,12 @@ def header(report: Report) -> list[str]:
 class ProgressBar:
     """A live bar on a terminal, and a line for every tenth of the work in a log."""
 
-    def __init__(self, console: Console, total: int) -> None:
-        self._console, self._total, self._done = console, total, 0
+    def __init__(self, console: Console, total: int, done: int = 0, live: bool = True) -> None:
+        self._console, self._total, self._done = console, total, done
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
         self._bar = Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False)
-        self._task = self._bar.add_task("", total=total)
-        if console.is_terminal:
+        self._task = self._bar.add_task("", total=total, completed=done)
+        if console.is_terminal and live:
             self._bar.start()
 
     def advance(self) -> None:
@@ -64,15 +65,22 @@ def print_summary(console: Console, report: Report, *, differences: bool = True)
     different = [result for result in report.results if result.differs]
     # A run of one case is somebody following a rerun command, who wants the message even for a known failure.
     alone = [result for result in report.results if result.message] if len(report.results) == 1 else []
-    for result in (different or alone) if differences else []:
+    new = [result for result in report.results if result.new]
+    for result in (new + different or alone) if differences else []:
         console.print("\n" + explain(report, result), soft_wrap=True)
     tally = Counter(result.verdict for result in report.results)
     counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict])
     console.print(f"\n{len(report.results)} verdicts: {counts or 'none'}.")
+    if new:
+        console.print(f"{len(new)} of them are failures of new cases, which the baseline's edition does not have.")
+    for name in report.only_blocked():
+        console.print(printable(f"Nothing was learned about {name}: its cases are blocked."), style="bold red")
     if different:
         console.print(f"{len(different)} of them differ from what was expected.", style="bold red")
-    elif report.complete:
-        console.print("All are as expected.", style="bold green")
+    elif report.results and tally[Verdict.SKIPPED] == len(report.results):
+        console.print("Nothing was tested.", style="bold yellow")
+    elif report.complete and not report.only_blocked():
+        console.print("The others are as expected." if new else "All are as expected.", style="bold green")
     if not report.complete:
         console.print("The run is incomplete, and its report says so.", style="bold red")
 

@@ -24,8 +24,11 @@ def explain(report: Report, result: Result) -> str:
     if result.expected:
         expected = result.expected
         stage = f" ({expected.stage})" if expected.stage else ""
-        label = f"expected {expected.verdict}{stage}" if result.differs else "known"
+        saying = f", saying /{expected.message}/" if expected.message else ""
+        label = f"expected {expected.verdict}{stage}{saying}" if result.differs else "known"
         lines.append(f"{label}: {expected.reason} {expected.link or ''}".rstrip())
+    if result.new:
+        lines.append("new: the baseline is of an earlier edition than this case; --update-baseline records it")
     lines.append(f"rerun: {report.rerun_command(result)}")
     return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
 
@@ -47,7 +50,7 @@ def single_line(text: str) -> str:
 
 def qualifiers(report: Report, target: str, total: Score) -> list[str]:
     """Whatever a reader must know to weigh a target's score."""
-    notes = [note for info in report.targets if info.name == target for note in info.declared]
+    notes = [note for info in report.targets if info.name == target for note in [*info.declared, info.narrowed] if note]
     if report.shims:
         notes.append(f"shims: {' '.join(report.shims)}")
     notes += [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]

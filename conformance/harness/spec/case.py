@@ -6,15 +6,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Flag, IntEnum, auto
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.spec.config import KINDS, Config
+from conformance.harness.devices import is_pytorchs
+from conformance.harness.errors import describe
+from conformance.harness.results.outcome import Outcome
+from conformance.harness.results.verdicts import Stage, Verdict
+from conformance.harness.spec.config import KINDS, Config, dtype_name
 from conformance.harness.spec.layers import make_rnn, wrap
 
 Module = TypeVar("Module", bound=nn.Module)
+Placed = TypeVar("Placed", bound=Tensor | nn.Module)
 Requirement = Callable[..., None]
 
 
@@ -60,9 +65,25 @@ class Case:
     requirement: Requirement | None = None
     seed: int = 0
     device: str = "cpu"
+    #: Axes beside those of the config and the arguments, or in their place. None takes one away.
+    own_axes: Mapping[str, Any] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> "Case":
         return replace(self, **changes)
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """What sets this case apart, as plain values. Reports carry them."""
+        found = {
+            **self.config.axes,
+            "module": "layers",
+            "input": "dense",
+            "gradients": Need.GRADIENTS in self.needs,
+            "dynamic": Need.DYNAMIC in self.needs,
+            **{name: value for name, given in self.arguments.items() if (value := _plain(given)) is not None},
+            **self.own_axes,
+        }
+        return {name: value for name, value in found.items() if value is not None}
 
     @property
     def entropy(self) -> int:
@@ -76,7 +97,17 @@ class Case:
 
     def randn(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         values = torch.randn(shape, generator=self.generator, dtype=torch.float64)
-        return values.to(dtype or self.config.dtype).to(self.device)
+        return self.place(values, dtype or self.config.dtype)
+
+    def place(self, value: Placed, dtype: torch.dtype) -> Placed:
+        """A tensor or a module, in that dtype and on this case's device. Not every device has every dtype."""
+        try:
+            return cast(Placed, value.to(dtype).to(self.device))
+        except (TypeError, RuntimeError) as error:
+            message = f"the device {self.device} does not take {dtype_name(dtype)}: {describe(error)}"
+            # What a plug-in's device lacks is its vendor's to answer for.
+            verdict = Verdict.SKIPPED if is_pytorchs(self.device) else Verdict.ERROR
+            raise Outcome(verdict, Stage.CAPTURE, message) from error
 
     def randint(self, high: int, *shape: int) -> Tensor:
         return torch.randint(high, shape, generator=self.generator).to(self.device)
@@ -90,7 +121,7 @@ class Case:
                     fan_in = getattr(module, "hidden_size", None) or next(module.parameters())[0].numel()
                     draw = torch.rand(weight.shape, generator=self.generator, dtype=torch.float64)
                     weight.copy_((2 * draw - 1) / math.sqrt(fan_in))
-        return model.to(self.device).eval()
+        return self.place(model, self.config.dtype).eval()
 
     def rnn(self, **changes: Any) -> nn.RNNBase:
         return self.prepare(make_rnn(self.config.but(**changes)))
@@ -106,11 +137,27 @@ class Case:
         return tuple(self.randn(*shape, dtype=config.dtype) for shape in shapes)
 
 
-def cases(*groups: Iterable[Case], needs: Need = Need.NOTHING) -> Callable[[Requirement], Requirement]:
-    """Mark a test function as a requirement, to be run once for each of these cases."""
+def _plain(value: Any) -> Any:
+    """An argument as the value of an axis, or None if it has no such form."""
+    if isinstance(value, list | tuple) and all(isinstance(item, str | int) for item in value):
+        return ",".join(map(str, value))
+    return value if isinstance(value, str | int | float) else getattr(value, "__name__", None)
+
+
+def cases(
+    *groups: Iterable[Case], needs: Need = Need.NOTHING, axes: Mapping[str, Any] | None = None
+) -> Callable[[Requirement], Requirement]:
+    """Mark a test function as a requirement, to be run once for each of these cases.
+
+    `axes` tell how it departs from a plain call of the config's RNN, as `Case.own_axes` do for one case.
+    """
 
     def mark(requirement: Requirement) -> Requirement:
-        vars(requirement)["cases"] = [case.but(needs=case.needs | needs) for group in groups for case in group]
+        vars(requirement)["cases"] = [
+            case.but(needs=case.needs | needs, own_axes={**(axes or {}), **case.own_axes})
+            for group in groups
+            for case in group
+        ]
         return requirement
 
     return mark
@@ -121,19 +168,20 @@ def each_kind(
     *,
     kinds: Iterable[str] = KINDS,
     main: Iterable[str] = ("gru", "lstm"),
-    deep: Iterable[str] = (),
+    variants: Iterable[str] = (),
     native: Iterable[str] = (),
     smoke: Iterable[str] = (),
     needs: Need = Need.NOTHING,
     arguments: Mapping[str, Any] | None = None,
+    deep: Iterable[str] = (),
     **options: Any,
 ) -> Iterator[Case]:
     """One case for each RNN type, named `<variant>-<kind>`. `options` are fields of `Config`.
 
-    At the standard level, the kinds in `main` reach the main built-in targets, those in `deep` their variants too,
-    and those in `native` every target. The kinds in `smoke` are part of the smoke level.
+    At the standard level, the kinds in `main`, `variants` and `native` reach the built-in targets down to that `Tier`.
+    The kinds in `smoke` are part of the smoke level. `deep` is an older name for `variants`.
     """
-    tiers = [(Tier.NATIVE, native), (Tier.VARIANT, deep), (Tier.MAIN, [*main, *smoke]), (Tier.ALL, KINDS)]
+    tiers = [(Tier.NATIVE, native), (Tier.VARIANT, [*variants, *deep]), (Tier.MAIN, [*main, *smoke]), (Tier.ALL, KINDS)]
     for kind in kinds:
         reach = next(tier for tier, members in tiers if kind in members)
         name = f"{variant}-{kind}" if variant else kind

@@ -6,11 +6,9 @@ from functools import cache
 
 from conformance.harness.errors import UsageError
 from conformance.harness.files import PACKAGE, SUITES
+from conformance.harness.results.editions import DRAWN
 from conformance.harness.spec.case import Case
 from conformance.harness.spec.config import Config
-
-# Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
-DRAWN = "rnn/properties/drawn-"
 
 
 def topics() -> list[str]:
@@ -25,7 +23,7 @@ def _cases_of(topic: str) -> Iterator[Case]:
     for name, requirement in vars(importlib.import_module(f"conformance.{suite}.test_{subject}")).items():
         if name.startswith("test_") and requirement is not None:
             prefix = "" if name == f"test_{subject}" else name.removeprefix("test_").replace("_", "-")
-            for case in requirement.cases:
+            for case in getattr(requirement, "cases", [Case()]):
                 yield case.but(id=f"{topic}/{'-'.join(filter(None, [prefix, case.name]))}", requirement=requirement)
 
 

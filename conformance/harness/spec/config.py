@@ -25,6 +25,10 @@ _GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4, "lstmp": 4}
 MAX_LABEL, MAX_LAYERS, MAX_STEPS, MAX_ELEMENTS = 200, 1000, 10**6, 2**30
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 @dataclass(frozen=True)
 class Config:
     """One recurrent layer stack and the shape of its input.
@@ -85,6 +89,19 @@ class Config:
         flags = [word for word, (name, value) in _FLAGS.items() if getattr(self, name) == value]
         sizes = [f"{key}{getattr(self, name)}" for key, name in _SIZES.items() if getattr(self, name) != defaults[name]]
         return "-".join([self.core_label, *flags, *sizes])
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """Its fields, under the names that reports give them."""
+        return {
+            "type": self.kind,
+            "direction": "bi" if self.bidirectional else "uni",
+            "layers": self.layers,
+            "dtype": self.precision,
+            "state": "given" if self.given_state else "absent",
+            **{name: getattr(self, name) for name in ("bias", "batch_first", "batched", "dropout")},
+            **{name: getattr(self, name) for name in _SIZES.values() if name != "projection" or self.kind == "lstmp"},
+        }
 
     def but(self, **changes: Any) -> "Config":
         return replace(self, **changes)

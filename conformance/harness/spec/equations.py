@@ -30,7 +30,7 @@ class Recurrence:
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        self.kink_distance = float("inf")  # the closest that a relu's argument has come to zero
+        self.relu_arguments: list[Tensor] | None = None  # kept while this is a list
 
     def sigmoid(self, x: Tensor) -> Tensor:
         return torch.sigmoid(x)
@@ -39,8 +39,8 @@ class Recurrence:
         return torch.tanh(x)
 
     def relu(self, x: Tensor) -> Tensor:
-        if x.numel():
-            self.kink_distance = min(self.kink_distance, x.detach().abs().min().item())
+        if self.relu_arguments is not None:
+            self.relu_arguments.append(x.flatten())
         return torch.where(x <= 0, 0.0, x)
 
     def step(self, x: Tensor, state: State, weights: Weights) -> State:

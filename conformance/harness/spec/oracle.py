@@ -1,7 +1,7 @@
 """The oracle: what a model must return, computed in float64 from the documented equations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ class Truth:
     names: Sequence[str] = ()
     gradients: bool = False
     precision: torch.dtype | None = None  # the dtype that the arithmetic may use, if it is coarser than `dtype`
+    oracle: "Oracle | None" = field(default=None, compare=False)  # which gave these results, and can judge more
 
 
 class Oracle:
@@ -29,13 +30,21 @@ class Oracle:
     def __init__(self, model: nn.Module, precision: torch.dtype | None = None, names: Sequence[str] = ()) -> None:
         with shims.suspended():
             self.module = twin(model)
-        self._dtype = next(model.parameters()).dtype
+        self.dtype = next(model.parameters()).dtype
         self._names = names or getattr(model, "output_names", ())
-        self._precision = precision
+        self.precision = precision
 
     def __call__(self, *inputs: Tensor) -> Truth:
         with shims.suspended(), torch.no_grad():
-            return Truth(self.module(*widen(inputs)), self._dtype, self._names, precision=self._precision)
+            return Truth(self.module(*widen(inputs)), self.dtype, self._names, False, self.precision, self)
+
+    def account_for(self, results: Any, inputs: Sequence[Tensor]) -> Truth:
+        """The truth about a call that has been made. Where a model is random, that depends on its results."""
+        return self(*inputs)
+
+    def decided(self, cotangents: list[Tensor | None]) -> list[Tensor | None]:
+        """The cotangents, with zeros wherever the last results leave the gradient open."""
+        return cotangents
 
     def gradients(self, inputs: Sequence[Tensor], cotangents: Sequence[Tensor | None]) -> Truth:
         """The gradient of each input and weight that requires one, as `differentiate` orders them."""
@@ -43,26 +52,36 @@ class Oracle:
             wide = widen(inputs)
             found = differentiate(self.module(*wide), cotangents, sources(self.module, wide))
         names = [f"the gradient of {name}" for name in found]
-        return Truth(tuple(found.values()), self._dtype, names, gradients=True, precision=self._precision)
+        return Truth(tuple(found.values()), self.dtype, names, gradients=True, precision=self.precision)
 
     def sources(self, inputs: Sequence[Tensor]) -> list[str]:
         """The names of the inputs and weights that require a gradient."""
         return list(sources(self.module, inputs))
 
+    def relu_arguments(self, *wide: Tensor) -> Tensor:
+        """The argument of every relu in the recurrences, on inputs in float64."""
+        recurrences = [vars(module)["recurrence"] for module in self.module.modules() if "recurrence" in vars(module)]
+        found = [torch.empty(0, dtype=torch.float64)]
+        for recurrence in recurrences:
+            recurrence.relu_arguments = found
+        if any(recurrence.kind == "relu" for recurrence in recurrences):
+            self.module(*wide)
+        for recurrence in recurrences:
+            recurrence.relu_arguments = None
+        return torch.cat(found)
+
     def kink_distance(self, *inputs: Tensor) -> float:
         """How close to zero the argument of any relu in the recurrences comes, on these inputs."""
-        recurrences = [vars(module)["recurrence"] for module in self.module.modules() if "recurrence" in vars(module)]
-        for recurrence in recurrences:
-            recurrence.kink_distance = float("inf")
-        self(*inputs)
-        return min((recurrence.kink_distance for recurrence in recurrences), default=float("inf"))
+        with shims.suspended(), torch.no_grad():
+            arguments = self.relu_arguments(*widen(inputs))
+        return arguments.abs().nan_to_num(nan=torch.inf).min().item() if len(arguments) else float("inf")
 
 
 def widen(inputs: Sequence[Tensor]) -> list[Tensor]:
     """Copies on the CPU, with the already rounded values in float64."""
     dtypes = [torch.float64 if tensor.is_floating_point() else tensor.dtype for tensor in inputs]
     return [
-        tensor.detach().to("cpu", dtype, copy=True).requires_grad_(tensor.requires_grad)
+        tensor.detach().cpu().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
         for tensor, dtype in zip(inputs, dtypes, strict=True)
     ]
 

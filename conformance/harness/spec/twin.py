@@ -97,4 +97,4 @@ def twin(model: nn.Module) -> nn.Module:
     with torch.no_grad():
         result = copy.deepcopy(model, memo)
     substitute(result)
-    return result.to("cpu", torch.float64)
+    return result.cpu().to(torch.float64)

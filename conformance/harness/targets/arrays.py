@@ -30,5 +30,14 @@ def to_tensor(value: Any) -> Any:
     return torch.from_numpy(array)
 
 
+def as_tensors(results: Any) -> Any:
+    """Results with tensors in place of arrays. A plain sequence is taken as flat; any other keeps its nesting."""
+    if not isinstance(results, tuple | list):
+        return to_tensor(results)
+    if any(isinstance(part, tuple | list) for part in results):
+        return tuple(map(as_tensors, results))
+    return flat_results(results)
+
+
 def flat_results(results: Any) -> Flat:
     return Flat(map(to_tensor, leaves(results)))

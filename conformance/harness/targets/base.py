@@ -11,16 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from conformance.harness.errors import suggestion
+from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Case, Need, Tier
-from conformance.harness.spec.config import DTYPES
+from conformance.harness.targets.declarations import DECLARABLE, Declarations
 from conformance.harness.targets.graphs import Graph
 
 Inputs = tuple[Tensor, ...]
 Run = Callable[..., Any]
 # For each input, the axes whose size will vary. Axes with the same name have the same size.
 Dims = Sequence[Mapping[int, str]]
-
-_DECLARABLE = ("dtypes", "training", "dynamic_shapes", "precision", "runs_on_torch", "evidence", "requires", "extra")
 
 
 @dataclass
@@ -31,6 +30,7 @@ class Program:
     module: nn.Module | None = None  # owns the weights that `run` uses, if the given model does not
     graph: Graph | None = None
     missing_evidence: Callable[[], str | None] = lambda: None  # asked at the end: why this is no proof of a capture
+    may_break: bool = False  # whether the case lets the RNN run in eager, between compiled graphs
 
     def __call__(self, *inputs: Tensor) -> Any:
         return self.run(*inputs)
@@ -51,11 +51,11 @@ class Target:
     warms_like: str | None = None
 
     #: What it supports. Other cases get `error` without being run, which saves time and counts against the score.
-    dtypes: Collection[torch.dtype] | None = None
+    dtypes: Collection[torch.dtype | str] | None = None
     training: bool = True
     dynamic_shapes: bool = True
     #: A coarser dtype that it computes in by design. Results are then held to that dtype's tolerance.
-    precision: torch.dtype | None = None
+    precision: torch.dtype | str | None = None
     #: Called after a case has passed, in its process. A text that it returns says why the verdict is `fallback`.
     evidence: Callable[[], str | None] | None = None
     #: The distributions that it needs, whose versions go in the report, and our extra that installs them.
@@ -63,28 +63,35 @@ class Target:
     extra: str | None = None
     #: Back-end options, with those of the command line added.
     options: Mapping[str, Any] = {}
-    #: Routes without the vendor, in `controls.py`. If all fail a case too, its verdict is `blocked`.
+    #: Routes without the vendor, in `controls.py`. If all show the very same fault, the verdict is `blocked`.
     controls: Sequence[str] = ()
     #: A folder that gets a copy of each exported file.
     artifacts: Path | None = None
+    #: Whether its results must be nested as the model's are. If not, a flat sequence will do, and so will arrays.
+    keeps_nesting: bool = False
+    #: The stage at which a build begins.
+    first_stage: Stage = Stage.LOWER
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, **declarations: Any) -> None:
         if name is not None:
             self.name = name
+        if declarations:
+            self.declare(**declarations)
 
     def declare(self, **declarations: Any) -> Self:
-        """Set any of the attributes that `_DECLARABLE` names. Dtypes may be given as f32, float32 or torch.float32."""
+        """Set any of the attributes that `DECLARABLE` names. Dtypes may be given as f32, float32 or torch.float32."""
         for name, value in declarations.items():
-            if name not in _DECLARABLE:
-                raise TypeError(f"'{name}' cannot be declared.{suggestion(name, _DECLARABLE)}")
-            if value is not None and name in ("dtypes", "precision"):
-                value = _dtype(value) if name == "precision" else [_dtype(item) for item in value]
+            if name not in DECLARABLE:
+                raise TypeError(f"'{name}' cannot be declared.{suggestion(name, DECLARABLE)}")
             setattr(self, name, value)
+        read = Declarations.of(self)
+        vars(self).update({name: value for name, value in vars(read).items() if name in declarations})
         return self
 
     def unsupported(self, case: Case) -> str | None:
         """Which declaration rules this case out."""
-        if self.dtypes is not None and case.config.dtype not in self.dtypes:
+        dtypes = Declarations.of(self).dtypes
+        if dtypes is not None and case.config.dtype not in dtypes:
             return f"declared unsupported: {case.config.dtype}"
         if not self.training and case.needs & (Need.GRADIENTS | Need.TRAINING):
             return "declared unsupported: training"
@@ -102,7 +109,11 @@ class Target:
 
     def unavailable(self) -> str | None:
         """Why this target cannot run here, if it cannot."""
-        return missing_packages(self.extra, *self.requires)
+        return missing_packages(self.extra, *Declarations.of(self).requires)
+
+    def unavailable_on(self, device: str) -> str | None:
+        """Why it cannot run on that device, if it cannot."""
+        return None
 
     def warm_up(self) -> None:
         """Do the work that every case would repeat. It involves no RNN, which could change a later verdict."""
@@ -124,18 +135,11 @@ class _Gated(nn.Module):
 class Eager(Target):
     name = "eager"
     expresses = ~(Need.DYNAMO | Need.GRAPH | Need.ATEN_GRAPH | Need.ONNX_GRAPH)
-    runs_on_torch = True
+    runs_on_torch = keeps_nesting = True
     cost = 0.05
 
     def build(self, model: nn.Module, inputs: Inputs) -> Run:
         return model
-
-
-def _dtype(value: Any) -> torch.dtype:
-    for label, dtype in DTYPES.items():
-        if value == dtype or str(value).lower() in (label, str(dtype).removeprefix("torch.")):
-            return dtype
-    raise ValueError(f"a dtype must be one of {', '.join(DTYPES)}, not {value!r}")
 
 
 def missing_packages(extra: str | None, *names: str) -> str | None:

@@ -7,14 +7,12 @@ from torch import Tensor, nn
 
 from conformance.harness.spec.case import Case
 from conformance.harness.spec.compare import assert_conforms
+from conformance.harness.spec.kinks import away_from_kinks
 from conformance.harness.spec.oracle import Oracle
 from conformance.harness.spec.trees import leaves
 from conformance.harness.targets.base import Dims, Inputs
-from conformance.harness.targets.subject import Built, Subject
-
-# A relu's argument must stay this many eps from zero, or honest rounding flips its gradient between 0 and 1.
-_KINK_MARGIN = 2
-_KINK_DRAWS = 10_000
+from conformance.harness.targets.built import Built
+from conformance.harness.targets.subject import Subject
 
 
 def check_call(built: Built, oracle: Oracle, inputs: Inputs, context: str = "") -> None:
@@ -47,15 +45,6 @@ def with_grad(inputs: Inputs, only: Sequence[int] | None = None) -> Inputs:
         tensor.requires_grad_(tensor.is_floating_point() and (only is None or index in only))
         for index, tensor in enumerate(inputs)
     )
-
-
-def away_from_kinks(oracle: Oracle, draw: Callable[[], Inputs], dtype: torch.dtype) -> Inputs:
-    """The first draw on which every relu has a stable gradient. The oracle chooses, never the target."""
-    for _ in range(_KINK_DRAWS):
-        inputs = draw()
-        if oracle.kink_distance(*inputs) > _KINK_MARGIN * max(torch.finfo(dtype).eps, 1e-5):
-            return inputs
-    raise RuntimeError("no draw keeps clear of the relu's kink; the case needs smaller tensors")
 
 
 def draw_cotangents(case: Case, results: object, through: Sequence[int] | None = None) -> list[Tensor | None]:

@@ -48,6 +48,7 @@ class Recorder:
 class CompileTarget(Target):
     expresses = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS)
     warms_like = "compile"
+    keeps_nesting = True
 
     def __init__(self, name: str, backend: Backend, options: Mapping[str, Any] | None = None) -> None:
         super().__init__(name)
@@ -72,7 +73,7 @@ class CompileTarget(Target):
                 uncaptured.append("no compiled graph holds the RNN, so eager PyTorch ran it")
             return results
 
-        return Program(run, missing_evidence=lambda: next(iter(uncaptured), None))
+        return Program(run, missing_evidence=lambda: next(iter(uncaptured), None), may_break=not evidence)
 
     def build(self, model: nn.Module, inputs: Inputs) -> Run:
         recorder = self.recorder()

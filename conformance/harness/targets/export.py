@@ -1,22 +1,24 @@
 """Targets that start from `torch.export`."""
 
 import io
-import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from conformance.harness import compat
+from conformance.harness.processes import variables
 from conformance.harness.results.outcome import stages
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Need
 from conformance.harness.targets.arrays import flat_results
 from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target, checked_run
 from conformance.harness.targets.graphs import from_program
+from conformance.harness.targets.routes import ArtifactRoute
 
 Lower = Callable[..., Run]
 
@@ -37,28 +39,37 @@ def _saved_and_loaded(program: Any) -> Any:
     return torch.export.load(file)
 
 
-class ExportRoute(Target):
+@dataclass(frozen=True)
+class Exported:
+    """The artifact of these routes."""
+
+    program: Any
+    example: Inputs
+
+    def save(self, folder: Path) -> None:
+        torch.export.save(self.program, folder / "program.pt2")
+
+
+class ExportRoute(ArtifactRoute[Exported]):
     """Export, check that the program holds the RNN, then `lower` it."""
 
     expresses = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON
     warms_like = "export-core"
+    keeps_nesting = True
     strict = False
 
     def lower(self, program: Any, inputs: Inputs) -> Program:
         raise NotImplementedError
 
-    def build(self, model: nn.Module, inputs: Inputs) -> Run:
-        return self.build_dynamic(model, inputs, ())
-
-    def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
-        stages.enter(Stage.EXPORT)
+    def export(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Exported:
         with compat.allow_rnn():
-            exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes(dims), strict=self.strict)
-        if self.artifacts:
-            torch.export.save(exported, self.artifacts / "program.pt2")
-        captured = from_program(exported).rnn_nodes
+            program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes(dims), strict=self.strict)
+        return Exported(program, inputs)
+
+    def load(self, artifact: Exported) -> Program:
+        captured = from_program(artifact.program).rnn_nodes
         stages.enter(Stage.LOWER)
-        program = self.lower(exported, inputs)
+        program = self.lower(artifact.program, artifact.example)
         if not captured:
             program.missing_evidence = lambda: "the exported program holds no RNN operator"
         return program
@@ -90,11 +101,17 @@ class AotInductor(ExportRoute):
     def lower(self, program: Any, inputs: Inputs) -> Program:
         # Without its checks, a package reads past the end of a bad input, with no repeatable result. With them, it
         # refuses a dynamic size of 1, which it runs well by default. So they are on for static programs alone.
-        os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "0" if program.range_constraints else "1"
-        with tempfile.TemporaryDirectory() as folder:
+        checks = "0" if program.range_constraints else "1"
+        with tempfile.TemporaryDirectory() as folder, variables(AOTI_RUNTIME_CHECK_INPUTS=checks):
             package = Path(folder, "model.pt2")
             compat.aoti_compile(program, package)
-            return Program(compat.aoti_load(package))
+            loaded = compat.aoti_load(package)
+
+        def run(*tensors: Tensor) -> Any:
+            with variables(AOTI_RUNTIME_CHECK_INPUTS=checks):  # the package reads it when it is called
+                return loaded(*tensors)
+
+        return Program(run)
 
     def unavailable(self) -> str | None:
         return compat.missing_cpp_compiler()

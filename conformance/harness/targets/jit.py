@@ -15,6 +15,8 @@ _EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.S
 
 
 class TorchScript(Target):
+    keeps_nesting = True
+
     def __init__(self, name: str, method: str) -> None:
         super().__init__(name)
         self.method = method

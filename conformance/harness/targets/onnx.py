@@ -1,19 +1,20 @@
 """Targets that go through an ONNX file."""
 
-import ctypes
 import inspect
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from conformance.evidence import ExecutionProvider, load_in_onnx_runtime
 from conformance.harness import compat
+from conformance.harness.devices import device_type
 from conformance.harness.results.outcome import stages
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Need
@@ -29,19 +30,35 @@ from conformance.harness.targets.base import (
 )
 from conformance.harness.targets.export import dynamic_shapes
 from conformance.harness.targets.graphs import from_onnx
+from conformance.harness.targets.routes import ArtifactRoute
 
 Load = Callable[..., Run]
 EXPORTERS = ("dynamo", "legacy")
+_CUDA = "CUDAExecutionProvider"
 
 
-class OnnxTarget(Target):
+@dataclass(frozen=True)
+class OnnxFile:
+    """The artifact of these routes."""
+
+    path: Path
+    #: The name of each argument of a call. An exporter drops an input that is not used.
+    input_names: Sequence[str]
+    #: Whatever removes the file once nothing refers to it.
+    owner: object = None
+
+    def save(self, folder: Path) -> None:
+        shutil.copy(self.path, folder / "model.onnx")
+
+
+class OnnxTarget(ArtifactRoute[OnnxFile]):
     expresses = Need.DYNAMIC | Need.PYTHON
 
-    def __init__(self, name: str, load: Load, exporter: str = "dynamo") -> None:
+    def __init__(self, name: str, runtime: Load, exporter: str = "dynamo") -> None:
         super().__init__(name)
         if exporter not in EXPORTERS:
             raise ValueError(f"exporter must be 'dynamo' or 'legacy', not {exporter!r}")
-        self.load, self.exporter = load, exporter
+        self.runtime, self.exporter = runtime, exporter
         self.warms_like = "onnx" if exporter == "dynamo" else "onnx-legacy"
 
     def unavailable(self) -> str | None:
@@ -49,39 +66,31 @@ class OnnxTarget(Target):
             return "this torch has no legacy ONNX exporter"
         return super().unavailable() or missing_packages("onnx", "onnx", "onnxscript", "onnxruntime")
 
-    def export(self, model: nn.Module, inputs: Inputs, dims: Dims, path: Path) -> list[str]:
-        """Write the file, and return the names given to its inputs."""
-        names = [f"input{index}" for index in range(len(inputs))]
+    def export(self, model: nn.Module, inputs: Inputs, dims: Dims) -> OnnxFile:
+        folder, names = tempfile.TemporaryDirectory(), [f"input{index}" for index in range(len(inputs))]
         options: dict[str, Any] = {"dynamo": self.exporter == "dynamo", "input_names": names, "verbose": False}
         if self.exporter == "dynamo":
             options.update(dynamic_shapes=dynamic_shapes(dims), external_data=False)
         else:
             options.update(dynamic_axes={name: dict(axes) for name, axes in zip(names, dims, strict=False) if axes})
+        path = Path(folder.name, "model.onnx")
         torch.onnx.export(model, inputs, str(path), **options)
-        return names
+        return OnnxFile(path, names, folder)
 
-    def build(self, model: nn.Module, inputs: Inputs) -> Run:
-        return self.build_dynamic(model, inputs, ())
-
-    def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
+    def load(self, artifact: OnnxFile) -> Program:
         import onnx
 
-        stages.enter(Stage.EXPORT)
-        folder = tempfile.TemporaryDirectory()
-        path = Path(folder.name, "model.onnx")
-        names = self.export(model, inputs, dims, path)
-        if self.artifacts:
-            shutil.copy(path, self.artifacts)
         stages.enter(Stage.VALIDATE)
-        proto = onnx.load(path)
+        proto = onnx.load(artifact.path)
         onnx.checker.check_model(proto, full_check=True)
         graph = from_onnx(proto)
-        order = [names.index(value.name) for value in proto.graph.input if value.name in names]
+        order = [value.name for value in proto.graph.input if value.name in artifact.input_names]
         stages.enter(Stage.LOWER)
-        loaded = checked_run(self.load(str(path), **self.options), "load(path)")
+        loaded = checked_run(self.runtime(str(artifact.path), **self.options), "load(path)")
 
-        def run(*tensors: Tensor, keep_file: object = folder) -> Any:
-            return flat_results(loaded(*(to_array(tensors[index]) for index in order)))
+        def run(*tensors: Tensor) -> Any:
+            named = dict(zip(artifact.input_names, tensors, strict=True))
+            return flat_results(loaded(*(to_array(named[name]) for name in order)))
 
         return Program(run, graph=graph, missing_evidence=lambda: None if graph.computes else "the file holds no RNN")
 
@@ -91,44 +100,30 @@ class OnnxTarget(Target):
 
 
 class OnnxRuntime(OnnxTarget):
+    """On the execution provider of the case's device."""
+
     expresses = OnnxTarget.expresses | Need.GRAPH | Need.ONNX_GRAPH
 
     def __init__(self, name: str, exporter: str) -> None:
         super().__init__(name, load_in_onnx_runtime, exporter)
 
+    def unavailable_on(self, device: str) -> str | None:
+        if device_type(device) == "cpu":
+            return None
+        import onnxruntime
 
-def load_in_onnx_runtime(path: str) -> Run:
-    import onnxruntime
+        if device_type(device) == "cuda" and _CUDA in onnxruntime.get_available_providers():
+            return None
+        return f"this ONNX Runtime has no execution provider for {device}, and would compute on the CPU"
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    names = [value.name for value in session.get_inputs()]
-
-    def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        feeds = dict(zip(names, map(_to_ort_value, arrays), strict=True))
-        return [_from_ort_value(value) for value in session.run_with_ort_values(None, feeds)]
-
-    return run
-
-
-def _to_ort_value(array: np.ndarray) -> Any:
-    """NumPy has no bfloat16 of its own, so ONNX Runtime takes and gives that type only as raw memory."""
-    from onnx import TensorProto
-    from onnxruntime import OrtValue
-
-    if array.dtype.name == "bfloat16":
-        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
-    return OrtValue.ortvalue_from_numpy(array)
-
-
-def _from_ort_value(value: Any) -> np.ndarray:
-    if value.data_type() != "tensor(bfloat16)":
-        return value.numpy().copy()
-    import ml_dtypes
-
-    raw = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
-    return np.frombuffer(raw, ml_dtypes.bfloat16).reshape(value.shape())
+    def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
+        if (device := inputs[0].device).type == "cpu":
+            return super().build_dynamic(model, inputs, dims)
+        provider = ExecutionProvider(_CUDA, {"device_id": device.index or 0, "use_tf32": 0})
+        on_gpu = OnnxTarget(self.name, provider.load, self.exporter)
+        on_gpu.artifacts, on_gpu.options = self.artifacts, self.options
+        program = cast(Program, on_gpu.build_dynamic(model, inputs, dims))
+        return replace(program, missing_evidence=lambda: program.missing_evidence() or provider.evidence())
 
 
 def onnx_target(name: str, load: Load, exporter: str = "dynamo", **declarations: Any) -> Target:

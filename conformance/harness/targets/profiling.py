@@ -7,7 +7,7 @@ itself makes some back ends fall back.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from conformance.harness import compat
 from conformance.harness.targets.graphs import is_rnn_operator
@@ -19,14 +19,19 @@ _FAMILIES = {
     "elementwise": "add sub rsub mul div neg reciprocal addcmul addcdiv lerp sum",
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
+Returned = TypeVar("Returned")
 Work = Counter[tuple[str, str]]  # calls by (family, operator)
 
 
-def arithmetic(call: Callable[[], Any]) -> Work:
-    """The outermost arithmetic operators that PyTorch runs during `call`. Views, copies and casts are not work."""
+def arithmetic(call: Callable[[], Returned]) -> tuple[Returned, Work]:
+    """What `call` returns, and the outermost arithmetic operators that PyTorch runs in it.
+
+    Views, copies and casts are not work.
+    """
     with compat.cpu_profile() as profile:
-        call()
-    return Counter(found for event in profile.events() or () if event.cpu_parent is None for found in _outermost(event))
+        returned = call()
+    roots = [event for event in profile.events() or () if event.cpu_parent is None]
+    return returned, Counter(found for event in roots for found in _outermost(event))
 
 
 def _outermost(event: Any) -> Iterator[tuple[str, str]]:
@@ -40,16 +45,19 @@ def _outermost(event: Any) -> Iterator[tuple[str, str]]:
         yield from _outermost(child)
 
 
-def beside_the_rnn(eager_call: Callable[[], Any]) -> Counter[str]:
-    """How many operators of each family a model runs outside its RNNs. PyTorch may keep that many.
+def allowance(eager_call: Callable[[], Any], eager_rnn: bool = False) -> Counter[str]:
+    """How many operators of each family PyTorch may keep: as many as the model runs outside its RNNs.
 
+    With `eager_rnn` it is the other way round: PyTorch may keep the RNNs, and the target must run the rest.
     A model without an RNN has nothing else to show who ran it, and so gets no allowance.
     """
     families: Counter[str] = Counter()
     with suppress(Exception):  # a model that eager cannot run here earns no allowance
-        for (family, _), count in arithmetic(eager_call).items():
+        for (family, _), count in arithmetic(eager_call)[1].items():
             families[family] += count
-    return families if families.pop("rnn", 0) else Counter()
+    if not (rnns := families.pop("rnn", 0)):
+        return Counter()
+    return Counter(rnn=rnns) if eager_rnn else families
 
 
 def excess(work: Work, allowance: Counter[str]) -> list[str]:

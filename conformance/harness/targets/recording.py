@@ -2,40 +2,42 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from conformance.harness.spec.compare import ELEMENT_FACTOR, FLOOR, tolerance
-from conformance.harness.spec.oracle import Oracle, Truth
+from conformance.harness.spec.compare import as_array, tolerance
+from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.source import save_model
 from conformance.harness.spec.trees import copies, leaves
 from conformance.harness.targets.base import Dims, Inputs, Program, Target
-from conformance.harness.targets.subject import Built, Subject
+from conformance.harness.targets.built import Built, Cotangents
+from conformance.harness.targets.subject import Subject
 
 
 class RecordingSubject(Subject):
-    """Keeps the last model that was built, and the calls to it."""
+    """Keeps the last model that was built, its calls and backward passes, and the truth about each that had one."""
 
     def __init__(self, target: Target, folder: Path) -> None:
         super().__init__(target)
         self._folder, self._model = folder, None
-        target.artifacts = folder
 
     def _start(self, model: Any, example: Inputs, dims: Dims) -> None:
         self._model = model
-        self._data: dict[str, Any] = {"example": copies(example), "dims": [dict(axes) for axes in dims], "calls": []}
-        self._data["grad"] = torch.is_grad_enabled()
+        self._steps: list[dict[str, Any]] = []
+        self._returned: dict[int, Any] = {}  # the results of each call that returned, by its place among the steps
+        self._data = {"example": copies(example), "dims": [dict(axes) for axes in dims], "steps": self._steps}
         for name in ("model.pt", "model.onnx", "program.pt2"):
             (self._folder / name).unlink(missing_ok=True)
         with suppress(Exception):  # the exported file may be enough
             save_model(model, self._folder)
-        torch.save(self._data, self._folder / "data.pt")
-        self._oracle = None
-        with suppress(Exception):
-            self._oracle = Oracle(model)
+        self._save()
+
+    def _save(self) -> None:
+        torch.save({**self._data, "grad": torch.is_grad_enabled()}, self._folder / "data.pt")
 
     def build(self, model: nn.Module, inputs: Inputs, dynamic: Dims = ()) -> Built:
         self._start(model, inputs, dynamic)
@@ -44,25 +46,33 @@ class RecordingSubject(Subject):
     def keep(self, model: Any, program: Program) -> Built:
         if model is not self._model:
             self._start(model, (), ())
-        built = super().keep(model, program)
-        built.before_call, built.before_backward = self._record, self._record_backward
+        built, run = super().keep(model, program), program.run
+
+        def noting(*inputs: Any) -> Any:
+            results = self._returned[len(self._steps) - 1] = run(*inputs)
+            return results
+
+        program.run, built.before_call, built.before_backward = noting, self._record_call, self._record_backward
         return built
 
-    def _record(self, inputs: Inputs) -> None:
-        with suppress(Exception):  # the oracle has no answer for a bad input, or for random dropout
-            assert self._oracle is not None
-            self._data["calls"].append({"inputs": copies(inputs), **_as_data(self._oracle(*inputs))})
-            torch.save(self._data, self._folder / "data.pt")
+    def _record_call(self, inputs: Inputs) -> None:
+        if self._steps and "inputs" in self._steps[-1] and len(self._steps) - 1 not in self._returned:
+            self._steps.pop()  # it was refused, as the requirement wanted
+        self._steps.append({"inputs": copies(inputs)})
+        self._save()
 
-    def _record_backward(self, inputs: Inputs, cotangents: Sequence[Tensor | None]) -> None:
-        with suppress(Exception):
-            assert self._oracle is not None
-            known = {"cotangents": list(cotangents), "sources": self._oracle.sources(inputs)}
-            self._data["calls"][-1]["backward"] = {**known, **_as_data(self._oracle.gradients(inputs, cotangents))}
-            torch.save(self._data, self._folder / "data.pt")
+    def _place_of(self, results: Any) -> int | None:
+        return next((place for place in reversed(self._returned) if self._returned[place] is results), None)
 
+    def _record_backward(self, results: Any, cotangents: Cotangents, names: Sequence[str]) -> None:
+        self._steps.append({"call": self._place_of(results), "cotangents": list(cotangents), "sources": list(names)})
+        self._save()
 
-def _as_data(truth: Truth) -> dict[str, Any]:
-    eps, limit = tolerance(truth)
-    bounds = {"limit": eps * limit, "floor": FLOOR, "element_factor": ELEMENT_FACTOR}
-    return {"expected": list(copies(leaves(truth.values))), "dtype": truth.dtype, **bounds}
+    def note_comparison(self, results: Any, truth: Truth) -> None:
+        super().note_comparison(results, truth)
+        if (place := len(self._steps) - 1 if truth.gradients else self._place_of(results)) is None:
+            return
+        wanted = [as_array(tensor, truth.dtype) for tensor in leaves(truth.values)]
+        self._steps[place]["expected"] = [(torch.tensor(array.values), array.dtype) for array in wanted]
+        self._steps[place]["tolerance"] = asdict(tolerance(truth.dtype, truth.precision, truth.gradients))
+        self._save()

@@ -1,77 +1,154 @@
-"""A stand-alone script, with its data, that shows one case failing on one target."""
+"""`repro`: a stand-alone script, with its data, that shows one case failing on one target."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from conformance.harness.errors import UsageError
+from conformance.harness.execution.apart import apart
+from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
 from conformance.harness.execution.jobs import Job
-from conformance.harness.files import write_atomically
-from conformance.harness.loading import source_file
+from conformance.harness.files import PACKAGE, ensure_writable, write_atomically
+from conformance.harness.planning.plan import make_plan
+from conformance.harness.planning.settings import Settings
+from conformance.harness.processes import end_family, ending
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.templates import render
 from conformance.harness.results.text import headline, versions
 from conformance.harness.results.verdicts import Verdict
-from conformance.harness.targets.base import Eager, Target
-from conformance.harness.targets.compile import CompileTarget
-from conformance.harness.targets.export import ExportRoute
-from conformance.harness.targets.jit import TorchScript
-from conformance.harness.targets.onnx import OnnxTarget
-from conformance.harness.targets.registry import BUILTIN, by_name, resolve
 
-_ROUTES = {Eager: "eager", CompileTarget: "compile", ExportRoute: "export", OnnxTarget: "onnx", TorchScript: "jit"}
-_WITHOUT_THE_SUITE = (
-    "import runpy, sys; sys.modules['conformance'] = None; sys.path[0] = '.'; runpy.run_path('repro.py')"
-)
-
-
-def route_of(target: Target) -> str:
-    for kind, route in _ROUTES.items():
-        if isinstance(target, kind):
-            return route
-    raise UsageError(f"repro knows the routes of the three factories, but {target.name} is a Target of its own.")
+_START_UP_SECONDS = 60
+# The script's ending is put into the words that a case's would have.
+_WITHOUT_THE_SUITE = """
+import runpy, sys
+describe = runpy.run_path(sys.argv.pop())["describe"]
+sys.modules["conformance"] = None
+try:
+    runpy.run_path("repro.py")
+except BaseException as error:
+    if isinstance(error, SystemExit) and str(error).startswith("FAILED: "):
+        raise
+    sys.exit(f"\\nFAILED: {describe(error).splitlines()[0]}")
+"""
+_NUMBERS_AND_PATHS = re.compile(r"\S*[/\\]\S*|(?:0x[0-9a-f]+|-?\d[\d.]*(?:e[+-]?\d+)?)")
 
 
-def write_script(job: Job, result: Result, report: Report, folder: Path) -> None:
+def write_repro(settings: Settings) -> tuple[Result, bool, str]:
+    """Fills `settings.out`. Returns the case's result, whether the script shows the same failure, and how it ends."""
+    out = settings.out
+    if out.is_dir() and any(out.iterdir()):
+        raise UsageError(f"{out} is not empty, and its files could be lost. Choose another folder.")
+    plan = make_plan(settings)
+    if len(plan.jobs) != 1:
+        raise UsageError(f"'{settings.case[0]}' selects {len(plan.jobs)} cases. Give one case id.")
+    route = apart(_describe_route, plan.jobs[0].reference, seconds=settings.timeout)
+    ensure_writable(out / "repro.py")
+    with tempfile.TemporaryDirectory() as scratch, Isolator(settings.forks) as isolator:
+        job = plan.jobs[0].but(record=scratch, controls=[], unsupported=None)
+        result = isolator.run(job)
+        if result.verdict in (Verdict.PASS, Verdict.SKIPPED):
+            raise UsageError(f"There is no failure to show: {headline(result)}.")
+        _write_script(job, result, plan.report, route, Path(scratch))
+        shutil.copytree(scratch, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    last = _try_script(out, job.timeout)
+    return result, _is_same_failure(result, last), last
+
+
+def _describe_route(reference: str) -> dict[str, str]:
+    """What the script must know of a target."""
+    from conformance.harness.loading import source_file
+    from conformance.harness.planning.selection import choose_targets
+    from conformance.harness.targets.base import Eager
+    from conformance.harness.targets.compile import CompileTarget
+    from conformance.harness.targets.export import ExportRoute
+    from conformance.harness.targets.jit import TorchScript
+    from conformance.harness.targets.onnx import OnnxTarget
+    from conformance.harness.targets.registry import BUILTIN, by_name
+
+    (target,) = choose_targets(Settings.parse(target=[reference])).values()
+    routes = {Eager: "eager", CompileTarget: "compile", ExportRoute: "export", OnnxTarget: "onnx", TorchScript: "jit"}
+    if not (route := next((name for kind, name in routes.items() if isinstance(target, kind)), None)):
+        raise UsageError(f"repro knows the routes of the three factories, but {target.name} is a Target of its own.")
+    facts = {"route": route, "exporter": getattr(target, "exporter", ""), "name": "", "module": "", "attribute": ""}
+    if reference in BUILTIN:
+        return {**facts, "name": target.name, "backend": getattr(target, "backend", "")}
+    source, _, attribute = (reference := by_name().get(reference, reference)).rpartition(":")
+    if source.endswith(".py") or source.startswith("conformance."):
+        return {**facts, "module": "adapter", "attribute": attribute, "file": str(source_file(reference))}
+    return {**facts, "module": source, "attribute": attribute}
+
+
+def _write_script(job: Job, result: Result, report: Report, route: dict[str, str], folder: Path) -> None:
     """`folder` holds what the job recorded."""
-    target = resolve(job.reference)
-    route, attribute = route_of(target), ""
     needs_model = not any((folder / name).exists() for name in ("model.onnx", "program.pt2"))
     if not (folder / "data.pt").exists() or (needs_model and not (folder / "model.pt").exists()):
         raise UsageError(f"{job.case} has no model that can be saved. Use: {report.rerun_command(result)}")
     if not needs_model:
         for name in ("model.pt", "model_source.py"):
             (folder / name).unlink(missing_ok=True)
-    if job.reference not in BUILTIN:
-        reference = by_name().get(job.reference, job.reference)
-        shutil.copyfile(source_file(reference), folder / "adapter.py")
-        attribute = reference.rpartition(":")[2]
+    if "file" in route:
+        # A sibling that has this name keeps it.
+        module = "adapter_" if (folder / "adapter.py").exists() else "adapter"
+        shutil.copyfile(route["file"], folder / f"{module}.py")
+        route = {**route, "module": module}
+    if route["module"]:
+        shutil.copytree(PACKAGE / "evidence", folder / "suite" / "evidence", ignore=shutil.ignore_patterns("__py*"))
+    (folder / "suite").mkdir(exist_ok=True)
+    shutil.copyfile(PACKAGE / "harness" / "results" / "comparison.py", folder / "suite" / "comparison.py")
     script = render(
         "repro.py.txt",
+        **{"backend": "", **route},
         summary=ascii(f"{headline(result)}\n{result.message}\n{versions(report)}"),
-        route=route,
-        name=target.name if job.reference in BUILTIN else "",
-        attribute=attribute,
         needs_model=needs_model,
         options=ascii(job.options),
-        backend=ascii(getattr(target, "backend", "")),
         allow_rnn=not job.case.startswith(("guards/capture/", "guards/breaks/")),
-        keeps_results=result.verdict == Verdict.WRONG,
-        legacy=getattr(target, "exporter", "") == "legacy",
-        fallback=re.findall(r"\w+::\w+", result.message) if result.verdict == Verdict.FALLBACK else [],
+        fullgraph=not job.case.startswith(("guards/capture/", "guards/breaks/")) or "fullgraph" in job.case,
+        verdict=result.verdict,
+        left=re.findall(r"\w+::\w+", result.message.partition("\n")[0])
+        if "PyTorch still ran" in result.message
+        else [],
     )
     write_atomically(folder / "repro.py", script)
 
 
-def try_script(folder: Path, timeout: float) -> tuple[bool, str]:
-    """Whether the script fails where this package cannot be imported, and its last line."""
-    command = [sys.executable, "-B", "-c", _WITHOUT_THE_SUITE]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", timeout=timeout + 60)
-    except subprocess.TimeoutExpired:
-        return True, "it did not end"
-    lines = [line for line in done.stderr.splitlines() if re.match(r"FAILED|[\w.]*(Error|Exception|Fail)\w*\b", line)]
-    last = lines[-1] if lines else f"exit status {done.returncode}"
-    return done.returncode != 0 and not last.startswith(("ModuleNotFoundError", "ImportError")), last
+def _try_script(folder: Path, timeout: float) -> str:
+    """How the script ends where neither this package nor the adapter's own folder can be imported."""
+    command = [sys.executable, "-B", "-c", _WITHOUT_THE_SUITE, str(PACKAGE / "harness" / "errors.py")]
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            cwd=folder,
+            env={**os.environ, **CASE_ENVIRONMENT},
+            start_new_session=True,
+        )
+        try:
+            status = process.wait(timeout + _START_UP_SECONDS)
+        except subprocess.TimeoutExpired:
+            return "it did not end"
+        finally:
+            end_family(process)
+        log.seek(0)
+        failed = [line for line in log if line.startswith("FAILED: ")]
+    return failed[-1].strip() if failed and status == 1 else f"the process {ending(status)}"
+
+
+def _is_same_failure(result: Result, last: str) -> bool:
+    """The same words, but for paths and numbers. The script has its own names for the results."""
+    if result.verdict == Verdict.TIMEOUT:
+        return last == "it did not end"
+    first = result.message.partition("\n")[0]
+    if result.verdict == Verdict.CRASH:
+        return last == first
+    said = re.sub(r"^FAILED: (?:after later calls, )?(?:(?:result|gradient) \d+ )?", "", last)
+    return last.startswith("FAILED: ") and _masked(first).endswith(_masked(said))
+
+
+def _masked(text: str) -> str:
+    return _NUMBERS_AND_PATHS.sub("#", text).strip()

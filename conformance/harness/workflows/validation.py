@@ -1,23 +1,44 @@
-"""Holding a shim to its claims: its cases without and with it, and then the rest."""
+"""`validate`: holding a shim to its claims. Its cases run without and with it, and then the rest."""
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from conformance import shims
+from rich.console import Console
+
+from conformance.harness.errors import UsageError
+from conformance.harness.execution.apart import apart
 from conformance.harness.execution.jobs import Job
-from conformance.harness.execution.scheduler import Pool
+from conformance.harness.execution.scheduler import Scheduler, worker_count
+from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Result
+from conformance.harness.results.terminal import plain_console
+from conformance.harness.results.text import headline, printable
 from conformance.harness.results.verdicts import Verdict
+
+_SHOWN = 20
+# The results of jobs, in order, with these shims on.
+RunUnder = Callable[[Sequence[Job], list[str]], list[Result]]
 
 
 @dataclass
-class Finding:
+class Trial:
+    """What one shim is to be tried on."""
+
+    name: str
+    references: list[str]  # they turn on the shims that it needs, and last the shim itself
+    claimed: list[Job]
+    others: list[Job]
+
+
+@dataclass
+class Effect:
     """What one shim did. The results in the lists are those with the shim on."""
 
-    claimed: int
-    others: int
-    fixed: list[Result]
-    unfixed: list[Result]
-    broken: list[Result]
+    claimed: int = 0
+    fixed: list[Result] = field(default_factory=list)
+    unfixed: list[Result] = field(default_factory=list)
+    broken: list[Result] = field(default_factory=list)
 
     @property
     def holds(self) -> bool:
@@ -34,22 +55,81 @@ class Finding:
         return f"fixes {len(self.fixed)}" if self.fixed else "no longer needed on this torch"
 
 
-def validate_shim(pool: Pool, shim: shims.Shim, references: list[str], claimed: list[Job], rest: list[Job]) -> Finding:
-    """`references` turn on the shims that it needs, and last the shim itself. Without it, those still stay on."""
-    jobs = claimed + [job for job in rest if not shim.covers(job.case, job.target)]
-    after = pool.run(jobs, references)
-    # A case that is not claimed and passes tells nothing more.
-    pairs = [
-        (job, result)
-        for index, (job, result) in enumerate(zip(jobs, after, strict=True))
-        if result.verdict != Verdict.SKIPPED and (index < len(claimed) or result.verdict != Verdict.PASS)
+def validate_shims(references: list[str], claimed: Settings, rest: Settings, workers: str) -> bool:
+    """Prints what each shim does, and returns whether all hold. No reference means every built-in shim."""
+    count, console = worker_count(workers), plain_console(soft_wrap=True)
+    trials = apart(_trials, references or ["all"], claimed, rest, seconds=claimed.timeout)
+    if (idle := [t.name for t in trials if not t.claimed]) and (references or not (claimed.target or claimed.case)):
+        raise UsageError(f"The shim {idle[0]} claims none of the selected cases. Check its claims, or try 'full'.")
+    done: dict[str, Result] = {}
+    verdicts = itertools.count(1)
+    with console.status("") as status, Scheduler(claimed.forks, count) as scheduler:
+
+        def run_under(jobs: Sequence[Job], shims: list[str]) -> list[Result]:
+            keys = [job.but(shims=shims).model_dump_json() for job in jobs]
+            new = [key for key in dict.fromkeys(keys) if key not in done]
+            results = scheduler.run(
+                [Job.model_validate_json(key) for key in new], lambda: status.update(f"{next(verdicts)} verdicts")
+            )
+            done.update(zip(new, results, strict=True))
+            return [done[key] for key in keys]
+
+        holds = True
+        for trial in trials:
+            if not trial.claimed:
+                console.print(f"{trial.name}: not validated, as it claims none of the selected cases")
+                continue
+            _tell(console, trial, effect := _effect(trial, run_under))
+            holds = holds and effect.holds
+    return holds
+
+
+def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Trial]:
+    from conformance import shims
+    from conformance.harness.planning.environment import check_device
+    from conformance.harness.planning.selection import choose_shims, choose_targets, select_jobs
+    from conformance.shims.mechanism.registry import expand
+
+    candidates, others = (select_jobs(settings, choose_targets(settings)) for settings in (claimed, rest))
+    check_device(claimed.device)
+    choose_shims(references)
+    asked = {shim: shim.name if word.lower() == "all" else word for word in references for shim in expand(word)}
+    return [
+        Trial(
+            shim.name,
+            [asked.get(needed, needed.name) for needed in shims.resolve(shim, among=list(asked))],
+            [job for job in candidates if shim.covers(*job.key)],
+            [job for job in others if not shim.covers(*job.key)],
+        )
+        for shim in asked
     ]
-    finding = Finding(0, len(jobs) - len(claimed), [], [], [])
-    for (job, result), before in zip(pairs, pool.run([job for job, _ in pairs], references[:-1]), strict=True):
-        was, now, promised = before.verdict == Verdict.PASS, result.verdict == Verdict.PASS, job in claimed
-        finding.claimed += promised
+
+
+def _effect(trial: Trial, run_under: RunUnder) -> Effect:
+    """Without the shim, those that it needs still stay on."""
+    jobs, effect = trial.claimed + trial.others, Effect()
+    # A case that is not claimed and passes tells nothing more.
+    telling = [
+        (job, result, index < len(trial.claimed))
+        for index, (job, result) in enumerate(zip(jobs, run_under(jobs, trial.references), strict=True))
+        if result.verdict != Verdict.SKIPPED and (index < len(trial.claimed) or result.verdict != Verdict.PASS)
+    ]
+    without = run_under([job for job, _, _ in telling], trial.references[:-1])
+    for (_, result, promised), before in zip(telling, without, strict=True):
+        was, now = before.verdict == Verdict.PASS, result.verdict == Verdict.PASS
+        effect.claimed += promised
         if was and not now:
-            finding.broken.append(result)
+            effect.broken.append(result)
         elif promised and not was:
-            (finding.fixed if now else finding.unfixed).append(result)
-    return finding
+            (effect.fixed if now else effect.unfixed).append(result)
+    return effect
+
+
+def _tell(console: Console, trial: Trial, effect: Effect) -> None:
+    scope = f"{effect.claimed} claimed cases and {len(trial.others)} others were run"
+    console.print(printable(f"{trial.name}: {effect.summary} ({scope})"))
+    for label, results in (("does not fix", effect.unfixed), ("breaks", effect.broken)):
+        for result in results[:_SHOWN]:
+            console.print(f"  {label} {headline(result)}: {printable(result.message.partition(chr(10))[0])}")
+        if len(results) > _SHOWN:
+            console.print(f"  {label} {len(results) - _SHOWN} more")

@@ -71,17 +71,15 @@ def judge(question: dict[str, Any]) -> list[dict[str, Any]]:
     from conformance.harness.errors import Unavailable, describe
 
     try:
-        from conformance.harness.execution.scheduler import Pool, worker_count
-        from conformance.harness.planning.selection import check_device, choose_targets, plan
+        from conformance.harness.execution.scheduler import Scheduler, worker_count
         from conformance.harness.planning.settings import Settings
+        from conformance.harness.planning.survey import survey_here
     except Exception as error:
         raise Unavailable(f"the suite does not import beside it: {describe(error)}") from error
     workers = worker_count(question.pop("workers"))
     settings = Settings.parse(**question)
-    jobs = plan(settings, choose_targets(settings))
-    check_device(settings.device)
-    with Pool(settings.forks, workers) as pool:
-        return [result.model_dump(mode="json") for result in pool.run(jobs, settings.shim)]
+    with Scheduler(settings.forks, workers) as scheduler:
+        return [result.model_dump(mode="json") for result in scheduler.run(survey_here(settings).jobs)]
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:

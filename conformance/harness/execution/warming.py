@@ -1,0 +1,68 @@
+"""The work that is done once, in a process from which cases are then forked. It runs no RNN and no vendor's code."""
+
+import gc
+from contextlib import suppress
+
+from conformance import shims
+from conformance.harness.execution.jobs import Job
+from conformance.harness.processes import gather_pages
+
+_SUITE, _SHIMS = "(suite)", "(shims)"
+# A warm-up goes on from that of the target named here, or else from that of `compile`.
+_BUILDS_ON = {
+    "compile": _SUITE,
+    "export-strict": "export",
+    "export-core": "export",
+    "aoti": "export-core",
+    "onnx": "export-core",
+}
+
+
+def lineage(job: Job) -> list[str]:
+    """The warm-ups that the job's process inherits, in order. They depend on that job alone, never on earlier ones."""
+    names = [job.warm_up or _SUITE]
+    while names[0] != _SUITE:
+        names.insert(0, _BUILDS_ON.get(names[0], "compile"))
+    return names + [_SHIMS] * bool(job.shims)
+
+
+def warm_up(name: str) -> bool:
+    """Returns whether a fork can still use a GPU. If a warm-up fails, the case will meet that failure and report it."""
+    gc.disable()  # imports make a great many objects, and next to no garbage
+    from conformance.harness import compat
+
+    with compat.without_accelerators():
+        if name == _SUITE:
+            _load_the_suite()
+        elif name == _SHIMS:
+            with suppress(Exception), shims.applied("all"):  # only to import ours; they are off again before any fork
+                pass
+        else:
+            _exercise(name)
+    gc.collect()
+    gc.freeze()  # or a collection in the child would copy every page that it visits
+    gc.enable()
+    if name == "compile":  # later ones share its pages, which gathering would copy
+        gather_pages()
+    return compat.forks_can_use_accelerators()
+
+
+def _load_the_suite() -> None:
+    from conformance.harness.execution import execute  # noqa: F401
+    from conformance.harness.spec.catalog import catalog
+    from conformance.harness.spec.strategies import configs, sample
+
+    catalog()
+    sample(configs(), 1, entropy=0)
+
+
+def _exercise(name: str) -> None:
+    import torch
+
+    from conformance.harness import compat
+    from conformance.harness.targets.registry import BUILTIN
+
+    with suppress(Exception), torch.no_grad():
+        BUILTIN[name].warm_up()
+    torch.compiler.reset()
+    compat.prepare_for_forks()

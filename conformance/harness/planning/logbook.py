@@ -1,0 +1,128 @@
+"""What is kept of a plan's results: the journal while it runs, and then the report and the baseline."""
+
+import hashlib
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from rich.console import Console
+
+from conformance.harness.errors import UsageError
+from conformance.harness.execution.jobs import Job, Key
+from conformance.harness.files import ensure_writable, is_stream, read_text, write_atomically
+from conformance.harness.planning.plan import Plan, make_plan
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.baseline import update_baseline
+from conformance.harness.results.journal import Heading, Journal, read_journal
+from conformance.harness.results.report import Report, Result
+from conformance.harness.results.terminal import print_summary
+from conformance.harness.results.text import printable
+
+_PROBLEMS_SHOWN = 5
+_PLACE = {"out", "resume"}  # the settings that do not change what a run is
+
+
+class Logbook:
+    """It plans a run, or takes up the unfinished one in `settings.out`. Nothing is written before `start`."""
+
+    def __init__(self, settings: Settings) -> None:
+        earlier, results = read_journal(settings.out) if settings.resume else (None, [])
+        if earlier and settings.model_fields_set <= _PLACE:
+            settings = Settings.parse(**earlier.settings, out=settings.out, resume=True)
+        self.plan = make_plan(settings)
+        self.report, self.path = self.plan.report, settings.out.resolve() / "report.json"
+        given = settings.model_dump(mode="json", exclude_unset=True, exclude=_PLACE)
+        self._heading = Heading(settings=given, facts=_facts(self.plan))
+        if earlier:
+            _refuse_changes(earlier.facts, self._heading.facts)
+        ensure_writable(self.path)
+        self._previous = self.path.with_name("report.previous.json")
+        self._baseline = settings.baseline.resolve() if settings.baseline and settings.update_baseline else None
+        self.results: dict[Key, Result] = {(result.case, result.target): result for result in results}
+        self.problems: list[str] = []
+        self._selected: set[Key] = set()
+        self._journal: Journal | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._journal is not None
+
+    def start(self, selected: Collection[Key]) -> None:
+        """From now on, no earlier report can pass for this run's. A finished one is kept until this one is."""
+        self._selected = set(selected)
+        self._journal = Journal(self.path.parent, self._heading, list(self.results.values()))
+        if not is_stream(self.path):
+            with suppress(UsageError):
+                if Report.read(self.path).complete:
+                    write_atomically(self._previous, read_text(self.path))
+            self.report.write(self.path)
+
+    def add(self, result: Result) -> None:
+        """`result` is as the case gave it, before it was held to anything."""
+        assert self._journal
+        if (key := (result.case, result.target)) not in self.results:
+            self.results[key] = result
+            self._journal.add(result)
+
+    def add_problem(self, job: Job, why: object) -> None:
+        self.problems.append(f"{job.case} on {job.target} got no verdict: {why}")
+
+    def finish(self) -> None:
+        """Write the report and the baseline. The journal stays if there is more to do."""
+        assert self._journal
+        plan, report = self.plan, self.report
+        done = [job for job in plan.jobs if job.key in self.results and job.key in self._selected]
+        report.results = [plan.judge(job, self.results[job.key]) for job in done]
+        report.complete = len(done) == len(self._selected)
+        report.filtered = self._selected != plan.whole_level
+        try:
+            report.write(self.path)
+            if self._baseline and report.results:
+                update_baseline(self._baseline, report, plan.has_case)
+        except UsageError as error:
+            self.problems.append(str(error))
+        over = report.complete and not self.problems and self.results.keys() <= self._selected
+        self._journal.close(remove=over)
+        if over:
+            self._previous.unlink(missing_ok=True)
+
+    @property
+    def broken(self) -> bool:
+        """Whether the run failed to judge its targets, whatever the verdicts that it did give."""
+        return bool(self.problems or not self.report.complete or self.report.only_blocked())
+
+    def summarise(self, console: Console, differences: bool) -> None:
+        print_summary(console, self.report, differences=differences)
+        lines = list(dict.fromkeys(self.problems))[:_PROBLEMS_SHOWN]
+        if self._baseline and self.report.results and not self.problems:
+            lines.append("The verdicts are recorded in the baseline.")
+        if not self.report.complete:
+            lines.append(
+                f"To finish it: {shlex.join(['rnn-conformance', 'run', '--resume', '--out', str(self.path.parent)])}"
+            )
+        if self._previous.exists():
+            lines.append(f"The report of the last finished run is now {self._previous}")
+        console.print(printable("\n".join([*lines, f"Report: {self.path}"])), soft_wrap=True)
+
+
+def _facts(plan: Plan) -> dict[str, Any]:
+    settings, environment = plan.settings.model_dump(mode="json", exclude=_PLACE), plan.report.environment
+    jobs = "".join(job.model_dump_json() for job in plan.jobs)
+    return {
+        **{f"--{name.replace('_', '-')}": value for name, value in settings.items()},
+        "the version of rnn-conformance": plan.report.version,
+        **{f"the version of {name}": version for name, version in environment.packages.items()},
+        **{f"the environment's {name}": value for name, value in environment.model_dump(exclude={"packages"}).items()},
+        **plan.code,
+        "the selection of cases": hashlib.sha256(jobs.encode()).hexdigest()[:16],
+    }
+
+
+def _refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+    for name in {**before, **now}:
+        if before.get(name) != now.get(name):
+            raise UsageError(
+                f"Cannot resume, as {name} has changed since the run began, from {before.get(name)} to "
+                f"{now.get(name)}. Change it back, or start again without --resume."
+            )

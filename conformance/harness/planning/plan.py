@@ -1,0 +1,101 @@
+"""A run before it starts: its jobs, and what their verdicts are held to. Making one imports no torch."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from conformance import __version__
+from conformance.harness.errors import UsageError
+from conformance.harness.execution.jobs import Job, Key
+from conformance.harness.files import ensure_writable
+from conformance.harness.planning.settings import Settings
+from conformance.harness.planning.survey import survey
+from conformance.harness.results import editions
+from conformance.harness.results.baseline import Baseline
+from conformance.harness.results.expectations import Expectations
+from conformance.harness.results.report import Report, Result
+from conformance.harness.results.shards import split
+from conformance.shims import Claim
+
+
+class Plan(BaseModel):
+    """It can be sent to a worker on any machine."""
+
+    settings: Settings
+    folder: Path = Field(default_factory=Path.cwd)  # a remote worker starts elsewhere, but references are relative
+    jobs: list[Job]
+    whole_level: set[Key]  # what this shard would hold with no filter
+    expectations: Expectations
+    baseline: Baseline | None
+    claims: list[Claim]
+    case_ids: set[str]
+    code: dict[str, str]
+    report: Report  # with no results yet
+
+    def judge(self, job: Job, result: Result) -> Result:
+        if self.settings.update_baseline:
+            return result
+        if self.baseline is not None:
+            return self.baseline.judge(result)
+        return self.expectations.judge(result, must_pass=job.claimed)
+
+    def has_case(self, case_id: str) -> bool:
+        return case_id in self.case_ids or editions.is_drawn(case_id)
+
+
+def make_plan(settings: Settings) -> Plan:
+    """All bad input is found here, before the long work starts."""
+    if os.environ.get("EXPECTTEST_ACCEPT"):
+        raise UsageError("EXPECTTEST_ACCEPT is set, which would make every snapshot pass. Unset it.")
+    baseline, found = _read_baseline(settings), survey(settings)
+    expectations = Expectations.load(settings.expectations, found.environment, found.shims)
+    jobs, whole_level, shard = found.jobs, found.whole_level, None
+    if settings.shard is not None:
+        shard, own = split([job.key for job in jobs], [job.cost for job in jobs], settings.shard)
+        whole_level = whole_level - {job.key for position, job in enumerate(jobs) if position not in own}
+        jobs = [job for position, job in enumerate(jobs) if position in own]
+    notes = expectations.notes if any(info.builtin for info in found.targets) else []
+    skipped = {job.target: job.unavailable for job in found.jobs if job.unavailable}
+    report = Report(
+        complete=False,
+        version=__version__,
+        edition=editions.CURRENT,
+        level=settings.level,
+        shard=shard,
+        seed=settings.seed,
+        environment=found.environment,
+        targets=found.targets,
+        shims=found.shims,
+        shim_references=settings.shim,
+        notes=[*notes, *(f"{name} is skipped: {reason}." for name, reason in skipped.items())],
+        results=[],
+    )
+    plan = Plan(
+        settings=settings,
+        jobs=jobs,
+        whole_level=whole_level,
+        expectations=expectations,
+        baseline=baseline,
+        claims=found.claims,
+        case_ids=found.case_ids,
+        code=found.code,
+        report=report,
+    )
+    if baseline and (orphans := baseline.orphans(plan.has_case)):
+        plan.report.notes.append(f"These baseline entries are stale, as no such case exists: {', '.join(orphans)}.")
+    return plan
+
+
+def _read_baseline(settings: Settings) -> Baseline | None:
+    if settings.baseline is None:
+        if settings.update_baseline:
+            raise UsageError("--update-baseline needs --baseline FILE.")
+        return None
+    if settings.update_baseline:
+        ensure_writable(settings.baseline)
+    if settings.baseline.exists():
+        return Baseline.read(settings.baseline)
+    if settings.update_baseline:
+        return Baseline()
+    raise UsageError(f"There is no baseline {settings.baseline}. Add --update-baseline to write it.")

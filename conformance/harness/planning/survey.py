@@ -1,0 +1,49 @@
+"""All that planning needs torch, an adapter or a shim for. Another process finds it out, and sends it as data."""
+
+from dataclasses import dataclass
+
+from conformance.harness.errors import Unavailable, describe
+from conformance.harness.execution.apart import apart
+from conformance.harness.execution.jobs import Job, Key
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.report import Environment, TargetInfo
+from conformance.shims import Claim
+
+
+@dataclass
+class Survey:
+    jobs: list[Job]
+    whole_level: set[Key]  # what would have been selected without --case
+    environment: Environment
+    targets: list[TargetInfo]
+    shims: list[str]
+    claims: list[Claim]
+    case_ids: set[str]  # of the whole suite
+    code: dict[str, str]  # digests of the code that verdicts depend on
+
+
+def survey(settings: Settings) -> Survey:
+    return apart(survey_here, settings, seconds=settings.timeout)
+
+
+def survey_here(settings: Settings) -> Survey:
+    try:
+        from conformance.harness.planning import environment, selection
+        from conformance.harness.spec.catalog import catalog
+    except Exception as error:
+        raise Unavailable(f"The suite does not import with this torch: {describe(error)}") from error
+
+    targets, applied = selection.choose_targets(settings), selection.choose_shims(settings.shim)
+    jobs = selection.select_jobs(settings, targets)
+    whole_level = selection.level_pairs(targets, settings.level)
+    environment.check_device(settings.device)
+    return Survey(
+        jobs,
+        {(case.id, targets[reference].name) for case, reference in whole_level},
+        environment.describe_environment(settings, targets.values()),
+        [environment.describe_target(reference, target, settings.level) for reference, target in targets.items()],
+        [shim.name for shim in applied],
+        [Claim(list(claim.cases), list(claim.targets)) for shim in applied for claim in shim.claims],
+        set(catalog()),
+        environment.code_digests(),
+    )

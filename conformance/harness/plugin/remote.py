@@ -1,0 +1,73 @@
+"""Running a plan's jobs on xdist's remote workers. pytest gets a process of its own, free of any project's settings."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Generator, Sequence
+from typing import IO
+
+import pytest
+
+from conformance.harness.errors import HarnessError, UsageError, last_lines
+from conformance.harness.execution.isolation import inherited_variables
+from conformance.harness.execution.jobs import Job
+from conformance.harness.execution.scheduler import Finished
+from conformance.harness.files import PACKAGE, SUITES
+from conformance.harness.planning.plan import Plan
+from conformance.harness.plugin.items import Assignment, Runner, item_name, result_of
+from conformance.harness.processes import die_with_parent, end_family
+from conformance.harness.results.report import Result
+
+_ON_ITS_OWN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+
+
+def stream_remotely(plan: Plan, jobs: Sequence[Job], workers: Sequence[str]) -> Generator[Finished, None, None]:
+    """As `Scheduler.stream`. `workers` are xdist's specifications."""
+    waiting = {item_name(job): job for job in jobs}
+    with tempfile.TemporaryFile("w+") as assignment, tempfile.TemporaryFile("w+", errors="replace") as log:
+        assignment.write(Assignment(plan=plan.model_copy(update={"jobs": jobs})).model_dump_json(ensure_ascii=True))
+        assignment.seek(0)
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *workers],
+            stdin=assignment,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env={**inherited_variables(), **_ON_ITS_OWN},
+            start_new_session=True,
+        ) as process:
+            try:
+                for name, result, failure in map(json.loads, process.stdout or ()):
+                    if job := waiting.pop(name, None):
+                        yield job, Result.model_validate(result) if result else HarnessError(failure)
+            finally:
+                end_family(process, grace=10)
+        if waiting:
+            log.seek(0)
+            raise UsageError("\n".join(["The remote workers stopped early:", *last_lines(log.read())]))
+
+
+class _Relay:
+    def __init__(self, lines: IO[str]) -> None:
+        self._lines = lines
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (result := result_of(report)) or report.failed:
+            line = report.nodeid.partition("::")[2], result and result.model_dump(mode="json"), report.longreprtext
+            print(json.dumps(line), file=self._lines, flush=True)
+
+
+def _main(workers: list[str]) -> None:
+    die_with_parent()
+    runner, lines = Runner(Assignment.model_validate_json(sys.stdin.read())), os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    arguments = [f"--config-file={os.devnull}", f"--rootdir={PACKAGE}", "--noconftest", "--assert=plain", "--tb=line"]
+    arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist", "-p", "no:cacheprovider"]
+    # By module, since xdist refuses to send a path that it has not copied.
+    arguments += ["--pyargs", *(f"conformance.{suite}" for suite in SUITES)]
+    pytest.main([*arguments, "--dist=load", *(f"--tx={spec}" for spec in workers)], plugins=[runner, _Relay(lines)])
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1:])

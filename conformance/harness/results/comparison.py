@@ -1,0 +1,108 @@
+"""The one comparison of results: shape and dtype, then values under the tolerance rule of docs/scoring.md.
+
+It needs NumPy alone, since `repro` hands out a copy of this file.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+# The limits, in units of the dtype's eps, for (outputs, gradients).
+LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat16": (4, 12)}
+# A small tensor can be near zero by cancellation, while its rounding errors come from terms of ordinary size.
+FLOOR = 1 / 8
+# One element may be off by this many times the limit of the whole tensor.
+ELEMENT_FACTOR = 4
+_FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
+
+
+@dataclass(frozen=True)
+class Array:
+    """Values, with the name of the dtype that they came in or must come in. NumPy cannot hold every such dtype."""
+
+    values: np.ndarray
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    eps: float
+    limit: int
+
+    @classmethod
+    def of(cls, *dtypes: str, gradients: bool = False) -> "Tolerance":
+        """That of the coarsest of these dtypes."""
+        coarsest = max(dtypes, key=EPS.__getitem__)
+        return cls(EPS[coarsest], LIMITS[coarsest][gradients])
+
+
+@dataclass
+class Comparison:
+    #: A line for each array that is wrong. None are, if it is empty.
+    faults: list[str] = field(default_factory=list)
+    #: The largest error, in the units of the limit. None if no finite values were compared.
+    error: float | None = None
+
+
+def compare(
+    names: Sequence[str], found: Sequence[Array], wanted: Sequence[Array], tolerance: Tolerance | None
+) -> Comparison:
+    """Without a tolerance, only shapes and dtypes are compared."""
+    triples = list(zip(names, found, wanted, strict=True))
+    faults = [f"{name} {fault}" for name, got, expected in triples if (fault := _form_fault(got, expected))]
+    if faults or tolerance is None:
+        return Comparison(faults[:_FAULTS_SHOWN])
+    with np.errstate(all="ignore"):
+        measured = [(name, *_value_fault(got.values, expected, tolerance)) for name, got, expected in triples]
+    faults = [f"{name} {fault}" for name, fault, _ in measured if fault][:_FAULTS_SHOWN]
+    sound = [f"{name} is within its limit" for name, fault, _ in measured if not fault]
+    errors = [error for _, _, error in measured if error is not None]
+    unmeasured = any(fault and error is None for _, fault, error in measured)
+    return Comparison(
+        faults + (sound if faults and len(sound) <= _SOUND_SHOWN else []),
+        None if unmeasured else max(errors, default=None),
+    )
+
+
+def _form_fault(got: Array, expected: Array) -> str | None:
+    if got.values.shape != expected.values.shape:
+        return f"has shape {got.values.shape}, expected {expected.values.shape}"
+    return f"has dtype {got.dtype}, expected {expected.dtype}" if got.dtype != expected.dtype else None
+
+
+def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[str | None, float | None]:
+    """What is wrong, if anything, and the error: that of the whole, or the worst element's over its factor."""
+    expected, limit = wanted.values, tolerance.limit
+    if wanted.dtype not in EPS:
+        return None if np.array_equal(got, expected) else f"is {got.tolist()}, expected {expected.tolist()}", None
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    strange = np.where(finite, ~np.isfinite(got), ~((got == expected) | (np.isnan(got) & np.isnan(expected))))
+    if strange.any():
+        return f"differs in NaN or infinity at {strange.sum()} places; first {_at(strange, got, expected)}", None
+    if not finite.any():
+        return None, None
+    distance = np.abs(np.where(finite, got - expected, 0.0)) / tolerance.eps
+    scale = max(_rms(expected[finite]), FLOOR)
+    overall = _rms(np.asarray(distance)[finite]) / scale
+    each = distance / np.maximum(np.where(finite, np.abs(expected), 0.0), scale)
+    error = float(np.nan_to_num(max(overall, each.max() / ELEMENT_FACTOR)))
+    if overall > limit:
+        return f"is off by {overall:.3g} eps, limit {limit}; worst {_at(each, got, expected)}", error
+    if error > limit:
+        place = _at(each, got, expected)
+        return f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * limit}; {place}", error
+    return None, error
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _at(badness: np.ndarray, got: np.ndarray, expected: np.ndarray) -> str:
+    index = tuple(int(axis) for axis in np.unravel_index(badness.argmax(), badness.shape))
+    found, wanted = got[index].item(), expected[index].item()
+    digits = next((n for n in range(4, 18) if f"{found:.{n}g}" != f"{wanted:.{n}g}"), 17)
+    return f"at {list(index)}: got {found:.{digits}g}, expected {wanted:.{digits}g}"

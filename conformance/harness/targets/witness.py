@@ -1,0 +1,105 @@
+"""Who ran the RNN: a build's calls are repeated under the profiler, and those repeats are judged like any call.
+
+The profiled call gets new inputs. Otherwise a target could leave each first call to PyTorch, and remember its results.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from conformance.harness.results.outcome import Mismatch
+from conformance.harness.spec.compare import assert_conforms
+from conformance.harness.spec.kinks import away_from_kinks
+from conformance.harness.spec.oracle import Oracle, Truth, widen
+from conformance.harness.spec.trees import copies, leaves
+from conformance.harness.targets import profiling
+from conformance.harness.targets.base import Inputs
+from conformance.harness.targets.built import Built, Call
+
+_CONTEXT = "in a later call, which shows who ran the RNN"
+
+
+def left_to_pytorch(built: Built) -> list[str]:
+    """The operators with which PyTorch does the RNN's arithmetic in a warm call of any shape."""
+    oracle = next((call.oracle for call in reversed(built.calls) if call.oracle), None)
+    # A requirement takes a new oracle when it changes the model, which earlier inputs may no longer suit.
+    current = [call for call in built.calls if call.oracle is oracle]
+    by_shape = {repr([(tensor.shape, tensor.dtype) for tensor in call.inputs]): call for call in current}
+    return sorted({name for call in by_shape.values() for name in _Repetition(built, call).excess()})
+
+
+class _Repetition:
+    def __init__(self, built: Built, call: Call) -> None:
+        self._built, self._call, self._oracle = built, call, call.oracle
+        self._generator = torch.Generator().manual_seed(0)
+
+    def excess(self) -> list[str]:
+        built, inputs = self._built, copies(self._call.inputs)
+        built.before_call(inputs)
+        self._judge(built.run(copies(inputs)), inputs)
+        if self._oracle and built.differentiated:
+            inputs = away_from_kinks(self._oracle, self._other_inputs, self._oracle.dtype)
+        elif self._oracle:
+            inputs = self._other_inputs()
+        built.before_call(inputs)
+        given = copies(inputs)
+        results, work = profiling.arithmetic(lambda: built.run(given))
+        self._judge(results, inputs)
+        if not work and not built.differentiated:
+            return []
+        allowance = profiling.allowance(lambda: built.model(*inputs), eager_rnn=built.program.may_break)
+        if self._oracle and built.differentiated:
+            backward = self._backward(self._oracle, results, given)
+            work += Counter() if allowance else backward
+        return profiling.excess(work, allowance)
+
+    def _other_inputs(self) -> Inputs:
+        """Of the same kind and size: numbers change their signs at random, and tokens their places. Lengths stay."""
+        return copies(
+            (tensor * (2 * torch.randint(2, tensor.shape, generator=self._generator) - 1).to(tensor))
+            .detach()
+            .requires_grad_(tensor.requires_grad)
+            if tensor.is_floating_point()
+            else tensor.roll(1, -1)
+            if tensor.dim() > 1
+            else tensor
+            for tensor in self._call.inputs
+        )
+
+    def _judge(self, results: Any, inputs: Inputs) -> None:
+        __tracebackhide__ = True
+        if self._oracle is None:
+            self._judge_by_first_results(results)
+            return
+        try:
+            assert_conforms(results, self._oracle.account_for(results, inputs), _CONTEXT)
+        except Mismatch as mismatch:
+            # The requirement may have changed the model after its last check.
+            with suppress(Exception):
+                oracle = Oracle(self._built.model, self._oracle.precision)
+                assert_conforms(results, oracle(*inputs))
+                self._oracle = oracle
+                return
+            raise mismatch
+
+    def _judge_by_first_results(self, results: Any) -> None:
+        """For a law that uses no oracle. A model with dropout or a state of its own need not repeat its values."""
+        model, first = self._built.model, leaves(self._call.results)
+        repeats = isinstance(model, nn.Module) and not model.training and not any(True for _ in model.buffers())
+        dtype = next((tensor.dtype for tensor in first if tensor.is_floating_point()), torch.float32)
+        assert_conforms(tuple(leaves(results)), Truth(tuple(widen(first)), dtype), _CONTEXT, values=repeats)
+
+    def _backward(self, oracle: Oracle, results: Any, inputs: Inputs) -> profiling.Work:
+        drawn = [
+            torch.randn(end.shape, generator=self._generator).to(end) if end.requires_grad else None
+            for end in leaves(results)
+        ]
+        built, cotangents, names = self._built, oracle.decided(drawn), oracle.sources(inputs)
+        built.before_backward(results, cotangents, names)
+        found, work = profiling.arithmetic(lambda: built.run_backward(results, inputs, cotangents, names))
+        assert_conforms(found, oracle.gradients(inputs, cotangents), _CONTEXT)
+        # Autograd itself adds up the gradients of a tensor that is used twice.
+        return Counter({key: count for key, count in work.items() if key[1] not in ("aten::add", "aten::add_")})

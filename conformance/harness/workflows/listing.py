@@ -1,0 +1,51 @@
+"""`list`: what exists, as lines. Whatever may import a user's code is asked in another process."""
+
+from conformance.harness.errors import UsageError
+from conformance.harness.execution.apart import apart
+from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
+from conformance.harness.planning.settings import Settings
+from conformance.harness.planning.survey import survey
+
+
+def list_cases(settings: Settings) -> list[str]:
+    return list(dict.fromkeys(job.case for job in survey(settings).jobs))
+
+
+def list_targets(references: list[str]) -> list[str]:
+    """Unless it was asked for, an installed target that does not even load is just unavailable."""
+    installed = [] if references else list(advertised(TARGET_ENTRY_POINTS))
+    reasons = apart(_availability, references, installed)
+    for name in installed:
+        try:
+            reasons |= apart(_availability, [name], [])
+        except UsageError as error:
+            reasons[name] = " ".join(str(error).split())
+    return [f"{name:20} {f'unavailable: {reason}' if reason else 'available'}" for name, reason in reasons.items()]
+
+
+def list_shims(references: list[str]) -> list[str]:
+    return apart(_shim_lines, references)
+
+
+def _availability(references: list[str], but_for: list[str]) -> dict[str, str | None]:
+    from conformance.harness.execution.apart import loading
+    from conformance.harness.planning.selection import why_unavailable
+    from conformance.harness.targets.registry import BUILTIN, by_name, resolve
+
+    reasons = {}
+    for reference in references or [name for name in (*BUILTIN, *by_name()) if name not in but_for]:
+        with loading(reference):
+            target = resolve(reference)
+        reasons[reference] = why_unavailable(target, "cpu")
+    return reasons
+
+
+def _shim_lines(references: list[str]) -> list[str]:
+    from conformance import shims
+    from conformance.harness.planning.selection import choose_shims
+
+    return [
+        f"{shim.name:12} {'needed' if shim.has_fault() else 'not needed'} on this torch: {shim.fault}"
+        + (f"; needs {', '.join(shim.needs)}" if shim.needs else "")
+        for shim in choose_shims(references or shims.available())
+    ]
