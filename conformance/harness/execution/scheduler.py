@@ -34,7 +34,7 @@ class Backlog:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._waiting: dict[str | None, list[Job]] = defaultdict(list)
-        for job in sorted(reversed(jobs), key=lambda job: job.cost):
+        for job in sorted(jobs, key=lambda job: -job.cost)[::-1]:
             self._waiting[job.warm_up].append(job)
         self._workers: Counter[str | None] = Counter()
         self._lock = threading.Lock()
