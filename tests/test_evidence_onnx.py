@@ -19,6 +19,7 @@ from tests.conftest import ROOT
 
 CPU, IDLE, ABSENT = "CPUExecutionProvider", "AzureExecutionProvider", "QNNExecutionProvider"
 needs_idle = pytest.mark.skipif(IDLE not in onnxruntime.get_available_providers(), reason=f"needs {IDLE}")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.jit.TracerWarning")
 X = np.ones((2, 2), np.float32)
 LOOP = """(float[2,2] x) => (float[2,2] y) <int64 n = {3}, bool go = {1}> {
     y = Loop(n, go, x) <body = step (int64 i, bool c, float[2,2] h) => (bool d, float[2,2] next) {
@@ -103,6 +104,13 @@ def test_a_head_is_told_from_a_cell_and_a_stranger_is_not_excused(tmp_path):
     assert not counts(Executed("renamed", "FusedConv", CPU, {"float"}))
 
 
+def test_checks_around_a_native_node_are_not_the_rnn():
+    nodes = [onnx.helper.make_node(op, [], [], f"/rnn/{op}") for op in ("LSTM", "IsNaN", "Add", "MatMul")]
+    for size, counted in [(3, ["LSTM"]), (4, ["LSTM", "IsNaN", "Add", "MatMul"])]:
+        counts = rnn_arithmetic(onnx.helper.make_model(onnx.helper.make_graph(nodes[:size], "g", [], [])))
+        assert [n.op_type for n in nodes[:size] if counts(Executed(n.name, n.op_type, CPU, {"float"}))] == counted
+
+
 @needs_idle
 def test_arithmetic_in_a_subgraph_counts(path):
     assert evidence(IDLE, path, X) == f"{CPU} ran the RNN's MatMul, Tanh, in place of {IDLE}"
@@ -114,7 +122,6 @@ def test_a_provider_that_ran_nothing_does_not_pass(tmp_path):
     assert evidence(IDLE, path, X) == f"ONNX Runtime's profile shows no node that {IDLE} ran"
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("name", [ABSENT, "Mistyped"])
 def test_an_absent_provider_is_named(path, name):
     assert evidence(name, path, X) == f"ONNX Runtime was asked for {name}, but the session has only {CPU}"
@@ -181,7 +188,6 @@ def test_the_shipped_target(judge, options, verdict):
     assert judge("rnn/values/gru-uni-l1-f32", "onnxruntime", options=options).verdict == verdict
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("providers", [[ABSENT, CPU], [(ABSENT, {})], (ABSENT,)])
 @pytest.mark.parametrize("later", [False, True])
 def test_the_watch_sees_an_absent_provider(path, providers, later):
@@ -193,7 +199,6 @@ def test_the_watch_sees_an_absent_provider(path, providers, later):
         assert reason() == f"ONNX Runtime was asked for {ABSENT}, but the session has only {CPU}"
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("providers", [None, [], [CPU], [CPU, ABSENT]])
 def test_the_watch_is_quiet_about_a_session_that_got_its_first_choice(path, providers):
     with watching_sessions() as reason:

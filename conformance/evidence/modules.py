@@ -22,6 +22,11 @@ def rnn_modules(operators: Iterable[tuple[str | None, str]]) -> set[str]:
     }
 
 
+def is_a_step(operator: str) -> bool:
+    """Whether it is a product or an activation."""
+    return operator.lower() in _PRODUCTS | _ACTIVATIONS
+
+
 def on_indices(types: set[str]) -> bool:
     """Whether an operator on tensors of these types computes sizes, indices or masks. Quantized values are narrower."""
     return bool(types) and types <= {"int64", "int32", "bool"}

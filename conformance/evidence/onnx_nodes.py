@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .modules import on_indices, rnn_modules
+from .modules import is_a_step, on_indices, rnn_modules
 
 # Operators that move, pick, make or convert values, or steer other nodes. Any other may be work.
 _GLUE = re.compile(
@@ -47,7 +47,10 @@ def rnn_arithmetic(model: Any) -> Callable[[Executed], bool]:
     nodes = [found for graph in (model.graph, *model.functions) for found in _walk(graph, None)]
     rnns = rnn_modules((module, node.op_type) for module, node in nodes)
     rnns |= {module for module, node in nodes if module is not None and _of_an_rnn_class(node)}
-    inside = [node for module, node in nodes if not rnns or module is None or module in rnns]
+    # Beside a native node, arithmetic without a product or an activation only checks or masks.
+    whole = {module for module, node in nodes if _NATIVE.search(node.op_type)}
+    whole -= {module for module, node in nodes if is_a_step(node.op_type)}
+    inside = [node for module, node in nodes if module not in whole and (not rnns or module is None or module in rnns)]
     outside = {node.name for _, node in nodes} - {node.name for node in inside}
     unrolled = any(not _GLUE.fullmatch(node.op_type) and not _NATIVE.search(node.op_type) for node in inside)
 
