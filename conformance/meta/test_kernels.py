@@ -1,59 +1,45 @@
-"""Every ATen RNN operator without data, against its real kernel, or its documented shapes where that needs a GPU."""
+"""Every ATen RNN operator without data, against its real kernel, or an account of it where that needs a GPU."""
 
 import torch
-from parameterized import param, parameterized
+from parameterized import parameterized
 
-from conformance.harness.kit import Case, Need, Stage, attempt, cases, leaves, require
-from conformance.meta.agreement import converted, example_value, faking, require_agreement
-from conformance.meta.samples import SAMPLES
-
-OPERATORS = [param(name=name) for name in SAMPLES]
-# oneDNN keeps its workspace only in grad mode.
-NEEDS = Need.KERNELS | Need.GRADIENTS
+from conformance.harness.kit import Need, Stage, attempt, cases
+from conformance.meta.agreement import call, converted, faking, require_agreement, require_symbolic
+from conformance.meta.samples import OPERATORS, SAMPLES
 
 
-def named(function, number, parameters):
-    return f"{function.__name__}_{parameters.kwargs['name']}"
-
-
-def agree_when_fake(sample, static_shapes):
+def call_fake(sample, static_shapes):
     with faking() as mode:
         arguments = converted(sample.arguments, lambda tensor: mode.from_tensor(tensor, static_shapes=static_shapes))
-        results = sample.operator(*arguments)
-    require_agreement(sample, arguments, results)
-    return arguments
+        return call(sample.operator, arguments)
 
 
-def same_docstring(function, number, parameters):
-    return function.__doc__
-
-
-@parameterized.expand(OPERATORS, name_func=named, doc_func=same_docstring)
-@cases([Case()], needs=NEEDS)
-def test_meta(case, target, name):
+def meta(sample):
     """On the meta device, an operator gives the real shapes, strides, dtypes and aliasing."""
-    sample = SAMPLES[name](case)
     # Lengths and batch sizes stay on the CPU, whatever the device of the data.
     arguments = converted(sample.arguments, lambda t: t if t.dtype == torch.int64 else t.to("meta"))
     with attempt(Stage.RUN):
-        results = sample.operator(*arguments)
-    require_agreement(sample, arguments, results)
+        found = call(sample.operator, arguments)
+    require_agreement(sample, found)
 
 
-@parameterized.expand(OPERATORS, name_func=named, doc_func=same_docstring)
-@cases([Case()], needs=NEEDS)
-def test_fake(case, target, name):
+def fake(sample):
     """On fake tensors, an operator gives the real shapes, strides, dtypes and aliasing."""
-    sample = SAMPLES[name](case)
-    agree_when_fake(sample, static_shapes=True)
+    require_agreement(sample, call_fake(sample, static_shapes=True))
 
 
-@parameterized.expand(OPERATORS, name_func=named, doc_func=same_docstring)
-@cases([Case()], needs=NEEDS)
-def test_symbolic(case, target, name):
+def symbolic(sample):
     """With symbolic sizes an operator agrees too, and leaves the length and the batch symbolic."""
-    sample = SAMPLES[name](case)
-    arguments = agree_when_fake(sample, static_shapes=False)
-    for size in leaves(arguments)[0].shape:
-        fixed = isinstance(size, int) or size.node.expr.is_number
-        require(not fixed or example_value(size) not in sample.symbolic, f"the input's size {size} was fixed")
+    found = call_fake(sample, static_shapes=False)
+    require_agreement(sample, found)
+    require_symbolic(sample, found)
+
+
+@parameterized.expand(
+    [(meta,), (fake,), (symbolic,)],
+    name_func=lambda function, number, given: f"test_{given.args[0].__name__}",
+    doc_func=lambda function, number, given: given.args[0].__doc__,
+)
+@cases(OPERATORS, needs=Need.KERNELS | Need.GRADIENTS)  # oneDNN keeps its workspace only in grad mode
+def test_operator(case, target, check, operator, **options):
+    check(SAMPLES[operator](case, operator, **options))

@@ -1,6 +1,7 @@
 """Fault: several RNN operators have no meta kernel, or one that disagrees with the real kernel.
 
 Cause: they were never written. `_cudnn_rnn_flatten_weight` asks cuDNN for its size, so it needs a GPU even to trace.
+Those of cuDNN's and MIOpen's forward calls miss the strides of `batch_first`, and the fused LSTM cell's needs biases.
 Fix: a kernel for each in Python, from the operator's shapes alone.
 """
 
@@ -27,19 +28,57 @@ def _like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return tensor.new_empty(tensor.shape, dtype=dtype)
 
 
+def _sequence(x: Tensor, width: int, batch_first: bool) -> Tensor:
+    """A result for each step of `x`. The kernels work with time first, and for `batch_first` return a view."""
+    if batch_first:
+        return x.new_empty(x.shape[1], x.shape[0], width).transpose(0, 1)
+    return x.new_empty(*x.shape[:-1], width)
+
+
 def cudnn_flatten_weight(
     weights: Sequence[Tensor], per_layer: int, input_size: int, mode: int, hidden: int, *rest: Any
 ) -> Tensor:
-    """cuDNN's buffer has room for both biases even if the module has none."""
+    """cuDNN's buffer has room for both biases even if the module has none. The weights stay where they are."""
     missing_biases = 0 if per_layer >= 4 else 2 * _CUDNN_GATES[mode] * hidden * (len(weights) // per_layer)
     return weights[0].new_empty(sum(weight.numel() for weight in weights) + missing_biases)
 
 
+def _gpu_rnn(x: Tensor, flat: Tensor, h: Tensor, c: Tensor | None, options: Sequence[Any]) -> Any:
+    """Only the library knows the length of the reserve. Inductor checks no size of an empty result."""
+    batch_first, _, _, bidirectional, batch_sizes, _ = options[-6:]
+    output = _sequence(x, h.shape[-1] * (2 if bidirectional else 1), batch_first and not batch_sizes)
+    return output, _like(h), h.new_empty(0) if c is None else _like(c), x.new_empty(0, dtype=torch.uint8), flat
+
+
+def cudnn_rnn(x: Tensor, weights: Sequence[Tensor], per_layer: int, flat: Any, h: Tensor, c: Any, *options: Any) -> Any:
+    if flat is None:
+        flat = cudnn_flatten_weight(weights, per_layer, x.shape[-1], *options)
+    return _gpu_rnn(x, flat, h, c, options)
+
+
+def miopen_rnn(x: Tensor, weights: Sequence[Tensor], per_layer: int, h: Tensor, c: Any, *options: Any) -> Any:
+    return _gpu_rnn(x, x.new_empty(sum(weight.numel() for weight in weights)), h, c, options)
+
+
 def gpu_rnn_backward(
-    x: Tensor, weights: Sequence[Tensor], per_layer: int, flat: Tensor, h: Tensor, c: Any, *rest: Any
+    cudnn: bool, x: Tensor, weights: Sequence[Tensor], per_layer: int, flat: Tensor, h: Tensor, c: Any, *rest: Any
 ) -> Any:
-    wants_weights = rest[-1][3]
-    return _like(x), _like(h), None if c is None else _like(c), [_like(weight) for weight in weights if wants_weights]
+    """The weights' gradients share a buffer, unless ATen must drop cuDNN's biases or reorder MIOpen's gates."""
+    mode, (batch_first, _, _, _, batch_sizes, _, _, wanted) = rest[4], rest[-8:]
+    if not wanted[3]:
+        d_weights = []
+    elif per_layer < 4 if cudnn else _CUDNN_GATES[mode] > 1:
+        d_weights = [_like(weight) for weight in weights]
+    else:
+        sizes = [weight.numel() for weight in weights]
+        parts = flat.new_empty(sum(sizes)).split(sizes)
+        d_weights = [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+    d_x = _sequence(x, x.shape[-1], batch_first and not batch_sizes)
+    return d_x, _like(h), None if c is None else _like(c), d_weights
+
+
+def fused_lstm_cell(from_input: Tensor, from_hidden: Tensor, c: Tensor, *biases: Any, **named: Any) -> Any:
+    return _like(c), _like(c), _like(from_input)
 
 
 def fused_gru_cell(from_input: Tensor, from_hidden: Tensor, h: Tensor, *biases: Any, **named: Any) -> Any:
@@ -71,11 +110,7 @@ def quantized_rnn(packed: bool, x: Tensor, *arguments: Any, **named: Any) -> Any
     hx, _, _, _, _, _, bidirectional, *layout = arguments[packed:]
     states = [hx] if isinstance(hx, Tensor) else hx
     width = states[0].shape[-1] * (2 if bidirectional else 1)
-    if layout and layout[0]:  # batch first: the kernel works with time first, and returns a view
-        output = x.new_empty(x.shape[1], x.shape[0], width).transpose(0, 1)
-    else:
-        output = x.new_empty(*x.shape[:-1], width)
-    return output, *map(_like, states)
+    return _sequence(x, width, not packed and layout[0]), *map(_like, states)
 
 
 def fake_pack(mode: Any, operator: Any, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
@@ -89,8 +124,11 @@ def fake_pack(mode: Any, operator: Any, x: Tensor, lengths: Tensor, batch_first:
 
 KERNELS: dict[Any, Callable[..., Any]] = {
     aten._cudnn_rnn_flatten_weight.default: cudnn_flatten_weight,
-    aten._cudnn_rnn_backward.default: gpu_rnn_backward,
-    aten.miopen_rnn_backward.default: gpu_rnn_backward,
+    aten._cudnn_rnn.default: cudnn_rnn,
+    aten._cudnn_rnn_backward.default: partial(gpu_rnn_backward, True),
+    aten.miopen_rnn.default: miopen_rnn,
+    aten.miopen_rnn_backward.default: partial(gpu_rnn_backward, False),
+    aten._thnn_fused_lstm_cell.default: fused_lstm_cell,
     aten._thnn_fused_gru_cell.default: fused_gru_cell,
     aten._thnn_fused_gru_cell_backward.default: fused_gru_cell_backward,
     aten.mkldnn_rnn_layer.default: onednn_layer,
