@@ -6,6 +6,7 @@ import io
 import threading
 import zipfile
 from collections import Counter
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
@@ -39,21 +40,37 @@ def save(folder, *wheels):
     return folder
 
 
-class Index:
-    """`files` maps a file's name to its bytes, to an HTTP status, or to a list of those for successive requests."""
+@dataclass
+class Reply:
+    status: int
+    headers: dict = field(default_factory=dict)
+    body: bytes = b""
 
-    def __init__(self, files, login=None):
-        self.files, self.login, self.requests = dict(files), login, Counter()
+
+HANG_UP = Reply(0)
+
+
+class Index:
+    """`files` maps a file's name to its bytes, an HTTP status, a `Reply`, or a list of those for successive requests.
+
+    A name such as `torch/` stands for that page, and None for its usual links.
+    """
+
+    def __init__(self, files, login=None, yanked=()):
+        self.files, self.login, self.yanked, self.requests = dict(files), login, yanked, Counter()
         index = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                status, body = index.answer(unquote(self.path), self.headers.get("Authorization"))
-                self.send_response(status)
-                self.send_header("Content-Type", "text/html")
-                self.send_header("Content-Length", str(len(body)))
+                reply = index.answer(unquote(self.path), self.headers.get("Authorization"))
+                if reply is HANG_UP:
+                    return
+                self.send_response(reply.status)
+                usual = {"Content-Type": "text/html", "Content-Length": len(reply.body)}
+                for name, value in (usual | reply.headers).items():
+                    self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(body)
+                self.wfile.write(reply.body)
 
             def log_message(self, *arguments):
                 pass
@@ -71,13 +88,21 @@ class Index:
 
     def answer(self, path, authorization):
         if self.login and authorization != f"Basic {base64.b64encode(self.login.encode()).decode()}":
-            return 401, b""
+            return Reply(401)
         name = path.removeprefix("/whl/nightly/cpu/")
         self.requests[name] += 1
-        if listed := [file for file in self.files if name == f"{file.partition('-')[0]}/"]:
-            links = "".join(f'<a href="/whl/nightly/cpu/{quote(file)}">{file}</a><br/>\n' for file in listed)
-            return 200, f"<!DOCTYPE html>\n<html><body><h1>Links</h1>\n{links}</body></html>".encode()
-        found = self.files.get(name, 404)
+        found = self.files.get(name)
         if isinstance(found, list):
             found = found.pop(0) if len(found) > 1 else found[0]
-        return (found, b"") if isinstance(found, int) else (200, found)
+        if found is None:
+            return self._page(name)
+        return found if isinstance(found, Reply) else Reply(found) if isinstance(found, int) else Reply(200, body=found)
+
+    def _page(self, name):
+        links = "".join(
+            f'<a href="/whl/nightly/cpu/{quote(file)}"{" data-yanked=broken" * (file in self.yanked)}>{file}</a><br/>\n'
+            for file in self.files
+            if name == f"{file.partition('-')[0]}/"
+        )
+        page = f"<!DOCTYPE html>\n<html><body><h1>Links</h1>\n{links}</body></html>"
+        return Reply(200, body=page.encode()) if links else Reply(404)

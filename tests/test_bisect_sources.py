@@ -71,10 +71,10 @@ def test_bad_ends_say_what_to_do(tmp_path, old, new, words):
 
 
 def test_variants_are_never_mixed(tmp_path):
-    versions = ["2.9.0+cpu", "2.9.0+cu128", "2.10.0+cu128", "2.11.0+cpu", "2.11.0+cu128"]
+    versions = ["2.9.0+cpu", "2.9.0+cu132", "2.10.0+cu132", "2.11.0+cpu", "2.11.0+cu132"]
     assert names(tmp_path, versions, None, None) == ["2.9.0+cpu", "2.11.0+cpu"]
-    assert names(tmp_path, versions, None, None, variant="CU128") == versions[1:3] + versions[4:]
-    with pytest.raises(UsageError, match="Choose --variant cpu or cu128"):
+    assert names(tmp_path, versions, None, None, variant="CU132") == versions[1:3] + versions[4:]
+    with pytest.raises(UsageError, match="Choose --variant cpu or cu132"):
         names(tmp_path, versions, None, None, variant="xpu")
 
 
@@ -82,13 +82,15 @@ def test_links_are_resolved_and_filtered():
     builds = on_page(
         f'<a href="/files/torch-1.0%2Bcpu-{TAG}.whl">x</a>',
         f'<a href="https://other.example/torch-2.0-{TAG}.whl#sha256=ab">x</a>',
+        f'<a href="torch-2.0-1-{TAG}.whl" data-yanked="">x</a>',
         '<a href="torch-2.0-py3-none-any.whl">a worse match</a>',
         '<a href="torch-3.0-cp27-cp27m-win32.whl">x</a><a href="torch-4.0.tar.gz">x</a>',
         f'<a href="torch-5.0-{TAG}.whl" data-yanked="">x</a>',
         f'<a href="torch-6.0-{TAG}.whl" data-requires-python="&lt;3">x</a>',
         f'<a href="file:///torch-7.0-{TAG}.whl">x</a><a href="torchvision-8.0-{TAG}.whl">x</a>',
     )
-    assert {build.name: (build.url, build.sha256) for build in builds} == {
+    assert [build.name for build in builds if build.yanked] == ["5.0"]
+    assert {build.name: (build.url, build.sha256) for build in builds if not build.yanked} == {
         "1.0+cpu": (f"https://index.example/files/torch-1.0%2Bcpu-{TAG}.whl", None),
         "2.0": (f"https://other.example/torch-2.0-{TAG}.whl", "ab"),
     }
@@ -111,10 +113,10 @@ def test_the_default_source_of_dated_ends_is_the_nightly_index(monkeypatch):
     monkeypatch.setattr(
         indexes, "read_index", lambda network, url, package: asked.append(indexes.page_url(url, package))
     )
-    for variant in (None, "cu128"):
+    for variant in (None, "cu132"):
         with pytest.raises(UsageError, match="no page for torch"):
             find_range(Source(variant=variant), "2026-01-02", "2026-01-07", Network())
-    assert asked == [f"https://download.pytorch.org/whl/nightly/{variant}/torch/" for variant in ("cpu", "cu128")]
+    assert asked == [f"https://download.pytorch.org/whl/nightly/{variant}/torch/" for variant in ("cpu", "cu132")]
 
 
 def test_the_configured_index_is_pips(monkeypatch, tmp_path):
@@ -152,4 +154,33 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
     cache.entry("a")
     cache.trim()
     assert sorted(entry.name for entry in cache.downloads.iterdir()) == ["a", "c"]
-    assert parse_size("10") == parse_size("10 gb") == 10**10
+
+
+def test_sizes():
+    sizes = {"10": 10**10, " 10 gb": 10**10, "2.5g": 25 * 10**8, "0": 0, "7B": 7, "1KiB": 1000, "3Mi": 3e6, "1T": 1e12}
+    assert {text: parse_size(text) for text in sizes} == sizes
+
+
+@pytest.mark.parametrize("text", ["", "-1", "1,5GB", "10GB or so", "1e3", "ten", "9" * 400])
+def test_bad_sizes(text):
+    with pytest.raises(UsageError, match="not a size"):
+        parse_size(text)
+
+
+@pytest.mark.parametrize(
+    ("system", "variable", "folder"),
+    [
+        ("darwin", "HOME", ".config/uv"),
+        ("darwin", "XDG_CONFIG_HOME", "uv"),
+        ("linux", "XDG_CONFIG_DIRS", "uv"),
+        ("win32", "APPDATA", "uv"),
+        ("win32", "PROGRAMDATA", "uv"),
+    ],
+)
+def test_the_configured_index_is_uvs(monkeypatch, tmp_path, system, variable, folder):
+    save(tmp_path / folder, ("uv.toml", b'[[index]]\nurl = "https://a.example"\ndefault = true\n'))
+    variables = {"PIP_CONFIG_FILE": os.devnull, "HOME": str(tmp_path / "nobody"), variable: str(tmp_path)}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", variables)
+        patch.setattr(sys, "platform", system)
+        assert configured_indexes() == ["https://a.example"]

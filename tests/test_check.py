@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from conformance.harness.results.verdicts import Verdict
+from conformance.harness.workflows.bisect import disk
 from conformance.harness.workflows.bisect.checking import Sides
 from tests.conftest import adapter
 
@@ -60,6 +61,17 @@ def test_a_torch_that_does_not_import_is_skipped(command, tmp_path, source):
     (tmp_path / "torch.py").write_text(source)
     done = command("check", "--target", "eager", "--case", CASE)
     assert done.status == 125 and "does not import" in done.output
+
+
+def test_a_full_disk_is_known_by_checking(in_process, monkeypatch, tmp_path):
+    (tmp_path / "test.py").write_text("raise SystemExit('No space left on device')")
+    question = ("check", "--script", "test.py", "--package", "packaging")
+    status, output = in_process(*question)
+    assert status == 1 and "test.py: error" in output
+    monkeypatch.setattr(disk, "disk_is_full", lambda *folders: True)
+    for build in ([], ["--build", "exit 3"]):
+        status, output = in_process(*question, *build)
+        assert status == 255 and "The disk is full" in output
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from conformance.harness.cli import options
 
@@ -10,6 +10,7 @@ ABORT = 255  # git stops at any status above 127
 
 
 def check(
+    context: Context,
     target: options.OptionalTarget = None,
     case: options.Cases = None,
     script: options.Script = None,
@@ -29,18 +30,7 @@ def check(
     from conformance.harness.workflows.bisect.checking import Sides, check_here
     from conformance.harness.workflows.bisect.question import Question
 
-    question = Question(
-        package=package,
-        target=target,
-        cases=case or [],
-        script=script,
-        shims=shim or [],
-        options=option or [],
-        level=level,
-        device=device,
-        seed=seed,
-        timeout=timeout,
-    ).checked()
+    question = Question.from_options(context.params).checked()
     status, words = check_here(question, Sides.parse(old_verdict, new_verdict), build, workers)
     print(words)
     raise Exit(status)

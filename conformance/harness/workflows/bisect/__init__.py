@@ -1,1 +1,1 @@
-"""Finding the build at which a verdict changed. Only the probes import torch, each in a process of its own."""
+"""Reading the build at which a verdict changed. Only the probes import torch, each in a process of its own."""

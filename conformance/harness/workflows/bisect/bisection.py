@@ -2,43 +2,17 @@
 
 from collections import defaultdict
 
-from rich.console import Console
-
 from conformance.harness.errors import UsageError
 from conformance.harness.results.text import single_line
 from conformance.harness.results.verdicts import Verdict
 from conformance.harness.workflows.bisect.answer import Answer, Change, Sighting
 from conformance.harness.workflows.bisect.builds import Build, missing_days
-from conformance.harness.workflows.bisect.cache import Cache
 from conformance.harness.workflows.bisect.commits import compare_link
-from conformance.harness.workflows.bisect.downloads import Downloads
-from conformance.harness.workflows.bisect.environments import Environments
-from conformance.harness.workflows.bisect.installer import Installer
-from conformance.harness.workflows.bisect.network import Network
 from conformance.harness.workflows.bisect.prober import Prober
 from conformance.harness.workflows.bisect.probes import Mistake
 from conformance.harness.workflows.bisect.question import Observation, Question
 from conformance.harness.workflows.bisect.search import Boundary, Side, search
 from conformance.harness.workflows.bisect.sources import Range
-
-
-def bisect_range(
-    question: Question,
-    found: Range,
-    network: Network,
-    cache: Cache,
-    log: Console,
-    *,
-    workers: str,
-    repeats: int,
-    refresh: bool,
-) -> Answer:
-    with cache.scratch() as scratch:
-        environments = Environments(question.package, Downloads(network, cache, log), Installer(found, cache), scratch)
-        prober = Prober(question, environments, cache, scratch, log, workers)
-        if refresh:
-            prober.forget()
-        return Bisection(question, found, prober).run(repeats)
 
 
 class Bisection:
@@ -51,7 +25,7 @@ class Bisection:
 
     def run(self, repeats: int) -> Answer:
         old, new = self._end(0, "old"), self._end(len(self._builds) - 1, "new")
-        pairs = {case: (old.finding(case).verdict, new.finding(case).verdict) for case in old.findings | new.findings}
+        pairs = {case: (old.reading(case).verdict, new.reading(case).verdict) for case in old.readings | new.readings}
         untold = [case for case, pair in pairs.items() if Verdict.SKIPPED in pair]
         self._sides = {case: {a: "old", b: "new"} for case, (a, b) in pairs.items() if a != b and case not in untold}
         if not self._sides:
@@ -85,8 +59,8 @@ class Bisection:
     def _end(self, position: int, side: Side) -> Observation:
         build = self._builds[position]
         seen = self._seen[position] = self._prober.probe(build, self._question.cases, f"{side} end")
-        if all(finding.verdict == Verdict.SKIPPED for finding in seen.findings.values()):
-            reason = seen.untestable or next(iter(seen.findings.values())).message
+        if all(reading.verdict == Verdict.SKIPPED for reading in seen.readings.values()):
+            reason = seen.untestable or next(iter(seen.readings.values())).message
             inward = self._builds[1 if side == "old" else -2].name
             raise UsageError(
                 f"The {side} end, {build.name}, cannot be tested: {single_line(reason).rstrip('.')}. "
@@ -104,7 +78,7 @@ class Bisection:
 
     def _step(self, position: int, cases: list[str]) -> dict[str, Side]:
         seen = self._seen[position] = self._probe(position, cases, f"step {len(self._seen) - 1}")
-        return {case: side for case in cases if (side := self._sides[case].get(seen.finding(case).verdict))}
+        return {case: side for case in cases if (side := self._sides[case].get(seen.reading(case).verdict))}
 
     def _confirm(self, boundaries: dict[str, Boundary], repeats: int) -> None:
         cases_at = defaultdict(list)
@@ -114,13 +88,13 @@ class Bisection:
         for position, cases in sorted(cases_at.items()) * repeats:
             seen = self._probe(position, cases, "confirming", cached=False)
             for case in cases:
-                self._again[position, case].append(seen.finding(case).verdict)
+                self._again[position, case].append(seen.reading(case).verdict)
 
     def _sighting(self, position: int, case: str) -> Sighting:
         seen = self._seen[position]
         return Sighting(
             build=self._builds[position].name,
-            **seen.finding(case).model_dump(),
+            **seen.reading(case).model_dump(),
             commit=seen.commit,
             again=self._again[position, case],
             notes=seen.notes,

@@ -22,6 +22,7 @@ class Build:
     python: str | None = None  # or an interpreter that has it
     sha256: str | None = None
     stamp: str = ""  # changes when a local build is replaced
+    yanked: str | None = None  # in words, if the index has withdrawn it
 
     @property
     def day(self) -> date | None:
@@ -94,8 +95,8 @@ def _positions(builds: Sequence[Build], end: End, flag: str, source: str) -> lis
 
 
 def _on_day(builds: Sequence[Build], day: date, flag: str, source: str) -> list[int]:
-    """On a day without a build the range grows to the next one, so that it still holds the change."""
-    days = sorted({build.day for build in builds if build.day})
+    """On a day with no build, or a yanked one, the range grows to the next, so that it still holds the change."""
+    days = sorted({build.day for build in builds if build.day and not build.yanked})
     if not days:
         raise UsageError(f"No build in {source} has a date in its version. Give {flag} as a version.")
     if day < days[0]:
@@ -109,7 +110,7 @@ def _on_day(builds: Sequence[Build], day: date, flag: str, source: str) -> list[
         chosen = max(other for other in days if other <= day)
     else:
         chosen = min((other for other in days if other >= day), default=days[-1])
-    return [position for position, build in enumerate(builds) if build.day == chosen]
+    return [position for position, build in enumerate(builds) if build.day == chosen and not build.yanked]
 
 
 def missing_days(builds: Sequence[Build]) -> list[date]:

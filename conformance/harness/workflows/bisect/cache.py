@@ -13,6 +13,7 @@ from typing import Any
 
 import platformdirs
 from filelock import FileLock, Timeout
+from pydantic import ByteSize, TypeAdapter
 
 from conformance.harness.errors import UsageError
 from conformance.harness.files import ensure_writable
@@ -23,10 +24,11 @@ def digest(*parts: Any) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from the likes of 500MB and 2.5g. A bare number is in GB."""
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])i?b?|(b))?", text.strip().lower())):
-        raise UsageError(f"--cache-limit '{text}' is not a size like 500MB or 10GB.")
-    return int(float(match[1]) * 1000 ** "bkmgt".index(match[2] or match[3] or "g"))
+    """Bytes, from the likes of 500MB and 2.5g. A bare number is in GB, and GiB is taken as GB."""
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])i?b?|(b))?", text.strip().lower()):
+        with suppress(ValueError, OverflowError):
+            return TypeAdapter(ByteSize).validate_python(match[1] + (match[2] or match[3] or "g"))
+    raise UsageError(f"--cache-limit '{text}' is not a size like 500MB or 10GB.")
 
 
 class Cache:

@@ -9,6 +9,7 @@ from pathlib import Path
 from conformance.harness.errors import Unavailable, UsageError
 from conformance.harness.results.text import printable
 from conformance.harness.results.verdicts import Verdict
+from conformance.harness.workflows.bisect.disk import stop_if_full
 from conformance.harness.workflows.bisect.environments import current
 from conformance.harness.workflows.bisect.probes import SKIP, observe
 from conformance.harness.workflows.bisect.question import Question
@@ -49,12 +50,13 @@ def check_here(question: Question, sides: Sides, build: str | None, workers: str
     if build and (status := subprocess.run(build, shell=True).returncode):
         if status in _NOT_A_COMMAND:
             raise UsageError(f"The shell cannot run --build '{build}'.")
+        stop_if_full(Path.cwd())
         return SKIP, f"cannot be tested: the build ended with status {status}"
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            findings = observe(question, question.cases, current(), None, Path(scratch), workers).findings
+            readings = observe(question, question.cases, current(), None, Path(scratch), workers).readings
     except Unavailable as error:
         return SKIP, printable(f"cannot be tested: {error}")
-    statuses = {sides.status(finding.verdict) for finding in findings.values()}
-    lines = [f"{case}: {f.verdict}\n{textwrap.indent(f.message, '  ')}".strip() for case, f in findings.items()]
+    statuses = {sides.status(reading.verdict) for reading in readings.values()}
+    lines = [f"{case}: {f.verdict}\n{textwrap.indent(f.message, '  ')}".strip() for case, f in readings.items()]
     return BAD if BAD in statuses else max(statuses), printable("\n".join(lines))

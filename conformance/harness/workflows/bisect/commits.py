@@ -8,6 +8,9 @@ from conformance.harness.workflows.bisect.answer import Change, Sighting
 from conformance.harness.workflows.bisect.builds import day_of
 from conformance.harness.workflows.bisect.question import Question
 
+_BUILD = (
+    "git submodule sync --recursive && git submodule update --init --recursive && pip install --no-build-isolation -e ."
+)
 # Each tags its releases as v1.2.3.
 _REPOSITORIES = {
     "torch": "pytorch/pytorch",
@@ -35,32 +38,42 @@ def revision(package: str, sighting: Sighting) -> str | None:
     return sighting.commit or (f"v{version.base_version}" if version and tagged else None)
 
 
-def compare_link(package: str, old: Sighting, new: Sighting) -> str | None:
-    repository, first, last = (
-        _REPOSITORIES.get(canonicalize_name(package)),
-        revision(package, old),
-        revision(package, new),
-    )
+def _is_nightly(package: str, sighting: Sighting) -> bool:
+    """PyTorch's nightlies are built from a branch whose commits each have only the previous nightly as a parent."""
+    version, repository = _version(sighting), _REPOSITORIES.get(canonicalize_name(package), "")
+    return bool(repository.startswith("pytorch/") and sighting.commit and version and day_of(version))
+
+
+def _link(package: str, first: str | None, last: str | None) -> str | None:
+    repository = _REPOSITORIES.get(canonicalize_name(package))
     return f"https://github.com/{repository}/compare/{first}...{last}" if repository and first and last else None
+
+
+def compare_link(package: str, old: Sighting, new: Sighting) -> str | None:
+    """None for a nightly, whose own commit would list nothing of main. `git_commands` then prints the link."""
+    if _is_nightly(package, old) or _is_nightly(package, new):
+        return None
+    return _link(package, revision(package, old), revision(package, new))
 
 
 def git_commands(question: Question, change: Change) -> list[str]:
     """How to go on in a checkout. To git, the old side is good and the new side is bad, whatever the verdicts."""
-    lines, ends = [], []
+    lines, ends = [], dict[str, str | None]()
     for name, sighting in (("NEW", change.new), ("OLD", change.old)):
-        version = _version(sighting)
-        if canonicalize_name(question.package) == "torch" and sighting.commit and version and day_of(version):
-            # The commit is on the nightly branch, and its subject is "DATE nightly release (COMMIT ON MAIN)".
-            lines.append(f"{name}=$(git log -1 --format=%s {sighting.commit} | sed 's/.*(//; s/).*//')")
-            ends.append(f"${name}")
+        if _is_nightly(question.package, sighting):
+            # Its subject is "DATE nightly release (COMMIT ON MAIN)". Any other commit stands for itself.
+            on_main = "sed 's/.*nightly release (//; s/[ )].*//'"
+            lines.append(f"{name}=$(git log -1 --format='%H %s' {sighting.commit} | {on_main})")
+            ends[name] = f"${name}"
         else:
-            ends.append(revision(question.package, sighting) or f"{name}_COMMIT")
+            ends[name] = revision(question.package, sighting)
+    if lines and (link := _link(question.package, ends["OLD"], ends["NEW"])):
+        lines.append(f"echo {link}")
     sides = f" --old-verdict {change.old.verdict} --new-verdict {change.new.verdict}"
     plain = change.old.verdict == Verdict.PASS and change.new.verdict.counts_against
     return [
-        *["git fetch origin nightly"] * bool(lines),
+        *["git fetch origin main nightly"] * bool(lines),
         *lines,
-        f"git bisect start {' '.join(ends)}",
-        f"git bisect run rnn-conformance check {question.flags(change.case)}{'' if plain else sides}"
-        " --build 'pip install --no-build-isolation -e .'",
+        f"git bisect start {ends['NEW'] or 'NEW_COMMIT'} {ends['OLD'] or 'OLD_COMMIT'}",
+        f"git bisect run {question.command(change.case)}{'' if plain else sides} --build '{_BUILD}'",
     ]

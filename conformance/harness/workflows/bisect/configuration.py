@@ -41,9 +41,21 @@ def _pip_setting(name: str) -> str | None:
     return variable or found.get(("install", name)) or found.get(("global", name))
 
 
-def _uv_indexes() -> tuple[str | None, list[str]]:
-    file = Path(os.environ.get("UV_CONFIG_FILE") or platformdirs.user_config_path("uv", False) / "uv.toml")
-    table = read_toml(file) if file.is_file() else {}
+def _uv_files() -> list[Path]:
+    """The user's, then the system's. On macOS uv uses the folders of Linux."""
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        return [Path(named)] if os.path.isfile(named) else []
+    if sys.platform == "win32":
+        user, system = [os.environ.get("APPDATA")], [os.environ.get("PROGRAMDATA")]
+    else:
+        user = [os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")]
+        system = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    levels = [[Path(folder, "uv", "uv.toml") for folder in folders if folder] for folders in (user, system)]
+    return [file for files in levels if (file := next(filter(Path.is_file, files), None))]
+
+
+def _uv_indexes(file: Path) -> tuple[str | None, list[str]]:
+    table = read_toml(file)
     listed = [index for index in table.get("index", []) if "url" in index and not index.get("explicit")]
     default = next((index["url"] for index in listed if index.get("default")), table.get("index-url"))
     return default, [index["url"] for index in listed if not index.get("default")]
@@ -52,8 +64,9 @@ def _uv_indexes() -> tuple[str | None, list[str]]:
 def configured_indexes() -> list[str]:
     """The main index, then the extra ones. Variables override files."""
     variables = [os.environ.get(name) for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")]
-    uv_default, extra = _uv_indexes()
-    main = next(filter(None, [*variables, _pip_setting("index-url"), uv_default]), PYPI_SIMPLE_ENDPOINT)
+    from_uv = [_uv_indexes(file) for file in _uv_files()]
+    defaults, extra = [default for default, _ in from_uv], [url for _, urls in from_uv for url in urls]
+    main = next(filter(None, [*variables, _pip_setting("index-url"), *defaults]), PYPI_SIMPLE_ENDPOINT)
     for text in (_pip_setting("extra-index-url"), os.environ.get("UV_INDEX"), os.environ.get("UV_EXTRA_INDEX_URL")):
         # uv allows name=URL.
         extra += [word.partition("=")[2] if "=" in word.partition(":")[0] else word for word in (text or "").split()]

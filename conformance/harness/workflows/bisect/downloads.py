@@ -1,5 +1,6 @@
 """Getting a build's wheel."""
 
+import codecs
 import hashlib
 import zipfile
 from functools import partial
@@ -9,20 +10,18 @@ import requests
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
 
-from conformance.harness.errors import Unavailable, UsageError
+from conformance.harness.errors import Unavailable
 from conformance.harness.workflows.bisect.builds import Build
 from conformance.harness.workflows.bisect.cache import Cache, digest
 from conformance.harness.workflows.bisect.indexes import file_name
-from conformance.harness.workflows.bisect.network import Damaged, Network, Refused, Unreachable, local_path, redacted
+from conformance.harness.workflows.bisect.network import Damaged, LoginPage, Network, Refused, local_path, redacted
 
 _CHUNK = 2**20
-_MOST_OUTAGES = 3  # builds in a row
 
 
 class Downloads:
     def __init__(self, network: Network, cache: Cache, console: Console) -> None:
         self._network, self._cache, self._console = network, cache, console
-        self._outages = 0
 
     def wheel(self, build: Build, scratch: Path) -> Path:
         """A whole wheel on this machine. Only such a one ever enters the cache."""
@@ -35,15 +34,8 @@ class Downloads:
         partial_file = scratch / "download"
         try:
             self._network.fetch(build.url, partial(self._receive, build, partial_file))
-        except (Refused, Damaged, Unreachable) as error:
-            self._outages = self._outages + 1 if isinstance(error, Unreachable) else 0
-            if self._outages == _MOST_OUTAGES:
-                raise UsageError(
-                    f"Cannot download {redacted(build.url)}, nor the builds before it: {error}. "
-                    "Check your network, then run the same command again to resume."
-                ) from None
+        except (Refused, Damaged) as error:
             raise Unavailable(f"its download failed: {error}") from None
-        self._outages = 0
         path.parent.mkdir(parents=True, exist_ok=True)
         return partial_file.replace(path)
 
@@ -58,6 +50,9 @@ class Downloads:
             for chunk in response.iter_content(_CHUNK):
                 checksum.update(chunk)
                 bar.advance(task, file.write(chunk))
+        with path.open("rb") as received:
+            if received.read(1024).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+                raise LoginPage
         if build.sha256 and checksum.hexdigest() != build.sha256.lower():
             raise Damaged("the file does not have the SHA-256 that the index gives")
         if not zipfile.is_zipfile(path):

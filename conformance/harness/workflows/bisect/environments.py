@@ -12,6 +12,7 @@ from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
 
+from conformance.harness.errors import Unavailable
 from conformance.harness.files import FIXTURES, PACKAGE
 from conformance.harness.workflows.bisect.builds import Build
 from conformance.harness.workflows.bisect.downloads import Downloads
@@ -20,7 +21,9 @@ from conformance.harness.workflows.bisect.processes import survey
 
 
 @dataclass
-class Environment:
+class Interpreter:
+    """A Python that has the build, and what it must be started with."""
+
     python: str
     home: Path | None = None  # where the package must come from, if we installed it
     suite: list[str] = field(default_factory=list)  # goes before the interpreter's own path
@@ -41,15 +44,15 @@ def _site_folders() -> list[str]:
     return [*site.getsitepackages(), site.getusersitepackages()]
 
 
-def current() -> Environment:
+def current() -> Interpreter:
     path = os.pathsep.join(folder for folder in own_path() if folder not in _site_folders())
-    return Environment(sys.executable, borrowed=[str(PACKAGE.parent)], variables={"PYTHONPATH": path})
+    return Interpreter(sys.executable, borrowed=[str(PACKAGE.parent)], variables={"PYTHONPATH": path})
 
 
-def _existing(python: str) -> Environment:
+def _existing(python: str) -> Interpreter:
     """conda-forge's Inductor finds its headers through a variable that only activation sets."""
     prefix = next((folder for folder in Path(python).parents[:2] if (folder / "conda-meta").is_dir()), None)
-    return Environment(python, variables={"CONDA_PREFIX": str(prefix)} if prefix else {})
+    return Interpreter(python, variables={"CONDA_PREFIX": str(prefix)} if prefix else {})
 
 
 class Environments:
@@ -58,12 +61,14 @@ class Environments:
     def __init__(self, package: str, downloads: Downloads, installer: Installer, scratch: Path) -> None:
         self._package, self._downloads, self._installer, self._scratch = package, downloads, installer, scratch
 
-    def make(self, build: Build, folder: Path, needs_suite: bool) -> Environment:
-        environment = _existing(build.python) if build.python else self._install(build, folder)
+    def make(self, build: Build, folder: Path, needs_suite: bool) -> Interpreter:
+        if build.yanked:
+            raise Unavailable(build.yanked)
+        interpreter = _existing(build.python) if build.python else self._install(build, folder)
         if needs_suite:
-            environment.suite = [str(self._suite)]
-            environment.borrowed = self._suite_dependencies(build.python) if build.python else []
-        return environment
+            interpreter.suite = [str(self._suite)]
+            interpreter.borrowed = self._suite_dependencies(build.python) if build.python else []
+        return interpreter
 
     @cached_property
     def _suite(self) -> Path:
@@ -80,14 +85,14 @@ class Environments:
             return own_path()
         folder = self._scratch / f"dependencies{abi}"
         if not folder.is_dir():
-            wanted = [str(r) for r in requirements_of(distribution("rnn-conformance")) if r.name != "torch"]
+            wanted = [r for r in requirements_of(distribution("rnn-conformance")) if r.name != "torch"]
             partial = folder.with_name("dependencies")
             shutil.rmtree(partial, ignore_errors=True)
-            self._installer.requirements(["--python", python, "--target", str(partial)], wanted)
+            self._installer.requirements(python, wanted, partial)
             partial.rename(folder)
         return [str(folder)]
 
-    def _install(self, build: Build, folder: Path) -> Environment:
+    def _install(self, build: Build, folder: Path) -> Interpreter:
         wheel, root = self._downloads.wheel(build, folder), folder / "venv"
         venv.EnvBuilder(symlinks=os.name != "nt").create(root)
         paths = sysconfig.get_paths("venv", {"base": str(root), "platbase": str(root)})
@@ -101,4 +106,4 @@ class Environments:
             for path in own_path()
         ]
         Path(packages, "zz-rnn-conformance.pth").write_text("\n".join(lines) + "\n", encoding="ascii")
-        return Environment(python, root, variables={"VIRTUAL_ENV": str(root)}, notes=notes)
+        return Interpreter(python, root, variables={"VIRTUAL_ENV": str(root)}, notes=notes)

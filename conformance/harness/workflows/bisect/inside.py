@@ -5,6 +5,7 @@ Until the build has been imported it uses the standard library alone, in a form 
 
 from __future__ import annotations
 
+import errno
 import importlib
 import json
 import os
@@ -92,17 +93,17 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     if sys.version_info < (3, 11):  # noqa: UP036
         return {**reply, "untestable": "the suite needs Python 3.11 or later; a script of your own does not"}
     sys.path[:] = [*request["suite"], *sys.path, *request["borrowed"]]
-    from conformance.harness.errors import Unavailable, UsageError, describe, says_disk_is_full
+    from conformance.harness.errors import DiskFull, Unavailable, UsageError, describe
 
     try:
         return {**reply, "results": judge(request["question"])}
-    except Unavailable as error:
-        return {**reply, "untestable": str(error)}
-    except UsageError as error:
-        return {**reply, "mistake": str(error)}
     except Exception as error:
+        if isinstance(error, DiskFull) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return {**reply, "disk_full": True}
+        if isinstance(error, UsageError):
+            return {**reply, "untestable" if isinstance(error, Unavailable) else "mistake": str(error)}
         last = str(error).strip().rpartition("\n")[2] if type(error).__name__ == "HarnessError" else describe(error)
-        return {**reply, "untestable": f"the suite broke on it: {last}", "disk_full": says_disk_is_full(str(error))}
+        return {**reply, "untestable": f"the suite broke on it: {last}"}
 
 
 def main(request_path: str, reply_path: str) -> None:

@@ -1,9 +1,13 @@
 """Fetching from package indexes, with retries. Credentials go to the host that they were given for, and no further."""
 
+import math
 import re
-import time
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
+from time import sleep
 from typing import TypeVar
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import url2pathname
@@ -15,21 +19,38 @@ from conformance import __version__
 from conformance.harness.errors import UsageError
 from conformance.harness.workflows.bisect.configuration import certificates
 
-PAUSES = (0.5, 2.0)  # seconds before each retry
+PAUSES = (0.5, 2.0)  # seconds before each retry, unless the server asks for more
+LONGEST_WAIT = 300  # seconds that a server may ask for at a time
 _TIMEOUT = (15, 120)  # seconds to connect, and between bytes
+_NO_ANSWER = (
+    "Check the URL, your network and your proxy, or give a mirror with --index-url, or local builds with --wheel-dir "
+    "or --python"
+)
 _Result = TypeVar("_Result")
 
 
+class Outage(UsageError):
+    """An index gives nothing for now. That says nothing of any build, so the search stops."""
+
+
 class Refused(Exception):
-    """The server answered, but not with the file."""
+    """The server will not give this one file."""
 
     def __init__(self, status: int) -> None:
         super().__init__(f"HTTP {status}")
         self.status = status
 
 
-class Unreachable(Exception):
-    """No whole answer came."""
+class LoginPage(Exception):
+    """A page for people came in place of what was asked for."""
+
+
+class _Passing(Exception):
+    """A failure that may be over after a wait."""
+
+    def __init__(self, cause: str, advice: str, wait: int = 0) -> None:
+        super().__init__(cause)
+        self.advice, self.wait = advice, wait
 
 
 class Damaged(Exception):
@@ -47,7 +68,8 @@ def local_path(url: str) -> Path | None:
 
 
 class Network:
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[str], None] = lambda line: None) -> None:
+        self._tell = tell
         self._session = requests.Session()
         self._session.headers["User-Agent"] = f"rnn-conformance/{__version__}"
         self._credentials: dict[tuple[str, str], HTTPBasicAuth] = {}
@@ -74,15 +96,35 @@ class Network:
         return parts._replace(netloc=host).geturl()
 
     def fetch(self, url: str, read: Callable[[requests.Response], _Result], accept: str = "*/*") -> _Result:
-        """What `read` makes of the response. A broken connection, a server's error and damage are tried again."""
-        for pause in PAUSES:
+        """What `read` makes of the response. A broken connection, a busy server and damage are tried again.
+
+        `Refused` and `Damaged` concern this file alone. Any other failure is an `Outage`.
+        """
+        failed = f"Cannot reach the index at {redacted(url)}"
+        pauses = list(PAUSES)
+        while True:
             try:
                 return self._once(url, read, accept)
-            except (Refused, Unreachable, Damaged) as error:
-                if isinstance(error, Refused) and error.status < 500 and error.status not in (408, 429):
+            except LoginPage:
+                raise Outage(
+                    f"A login page, or another web page, came in place of {redacted(url)}. Check the URL, sign in to "
+                    "your network or proxy, or put user:password@ in the index's URL."
+                ) from None
+            except Refused as error:
+                if error.status in (401, 407):
+                    raise Outage(f"{failed}: {error}. Check your credentials, which may have expired.") from None
+                raise
+            except Damaged:
+                if not pauses:
                     raise
-                time.sleep(pause)
-        return self._once(url, read, accept)
+                sleep(pauses.pop(0))
+            except _Passing as error:
+                if not pauses or error.wait > LONGEST_WAIT:
+                    asked = f", and it asks for a wait of {error.wait} s" * bool(error.wait)
+                    raise Outage(f"{failed}: {error}{asked}. {error.advice}.") from None
+                if error.wait:
+                    self._tell(f"  {error}: waiting {error.wait} s, as the index asks")
+                sleep(max(pauses.pop(0), error.wait))
 
     def _once(self, url: str, read: Callable[[requests.Response], _Result], accept: str) -> _Result:
         parts = urlsplit(url)
@@ -95,17 +137,31 @@ class Network:
                 timeout=_TIMEOUT,
                 verify=certificates() or True,
             ) as response:
+                status, wait = response.status_code, _seconds(response.headers.get("Retry-After", ""))
+                if status >= 500 or status in (408, 429) or (status == 403 and wait):
+                    raise _Passing(f"HTTP {status}", "Try again later", wait)
                 if not response.ok:
-                    raise Refused(response.status_code)
+                    raise Refused(status)
                 return read(response)
         except requests.RequestException as error:  # its own text quotes the query, which may hold a token
-            raise Unreachable(_cause(error)) from None
+            raise _Passing(_cause(error), _NO_ANSWER) from None
+
+
+def _seconds(retry_after: str) -> int:
+    """The header holds seconds or a date. Anything else asks for no wait."""
+    with suppress(ValueError, OverflowError):
+        if retry_after.strip().isdecimal():
+            return int(retry_after)
+        moment = parsedate_to_datetime(retry_after)
+        return max(math.ceil((moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()), 0)
+    return 0
 
 
 def _cause(error: requests.RequestException) -> str:
     causes = {
         requests.exceptions.SSLError: "its certificate was not accepted",
         requests.exceptions.ProxyError: "the proxy failed",
+        requests.TooManyRedirects: "it redirects without end, as a login page may",
         requests.Timeout: "it did not answer in time",
         requests.ConnectionError: "the connection failed",
     }

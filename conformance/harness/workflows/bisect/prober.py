@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from conformance.harness.errors import DiskFull, Unavailable
+from conformance.harness.errors import Unavailable
 from conformance.harness.files import PACKAGE, write_atomically
 from conformance.harness.results.text import single_line
 from conformance.harness.results.verdicts import Verdict
@@ -24,7 +23,6 @@ from conformance.harness.workflows.bisect.network import redacted
 from conformance.harness.workflows.bisect.probes import observe
 from conformance.harness.workflows.bisect.question import Observation, Question
 
-_LEAST_FREE_BYTES = 2**20
 _VARIABLES = ("TORCH", "PYTORCH", "AOT", "ONEDNN", "DNNL", "MKL", "ATEN", "CUDA", "ORT_", "CXX", "LD_", "PYTHONPATH")
 
 
@@ -65,24 +63,22 @@ class Prober:
             with suppress(OSError, ValueError):
                 return self._shown(Observation.model_validate_json(file.read_bytes()), " (cached)")
         observation = self._fresh(build, cases)
-        if cached and any(finding.verdict != Verdict.SKIPPED for finding in observation.findings.values()):
+        if cached and any(reading.verdict != Verdict.SKIPPED for reading in observation.readings.values()):
             write_atomically(file, observation.model_dump_json())
         return self._shown(observation)
 
     def _fresh(self, build: Build, cases: list[str]) -> Observation:
         try:
             with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
-                environment = self._environments.make(build, Path(name), needs_suite=not self._question.script)
-                return observe(self._question, cases, environment, build.version, Path(name), self._workers)
+                interpreter = self._environments.make(build, Path(name), needs_suite=not self._question.script)
+                return observe(self._question, cases, interpreter, build.version, Path(name), self._workers)
         except Unavailable as error:
-            if shutil.disk_usage(self._scratch).free < _LEAST_FREE_BYTES:
-                raise DiskFull from error
             return Observation(untestable=redacted(str(error)))
         finally:
             self._cache.trim()
 
     def _shown(self, observation: Observation, suffix: str = "") -> Observation:
-        tally = Counter(finding.verdict for finding in observation.findings.values())
+        tally = Counter(reading.verdict for reading in observation.readings.values())
         words = ", ".join(f"{count} {verdict}" if tally.total() > 1 else verdict for verdict, count in tally.items())
         self._console.print("  " + single_line((words or f"skipped, as {observation.untestable}") + suffix))
         return observation

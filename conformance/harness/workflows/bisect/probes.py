@@ -6,14 +6,15 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from conformance.harness.errors import DiskFull, Unavailable, UsageError, says_disk_is_full
+from conformance.harness.errors import DiskFull, Unavailable, UsageError
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.verdicts import Verdict
-from conformance.harness.workflows.bisect.environments import Environment
+from conformance.harness.workflows.bisect.disk import stop_if_full
+from conformance.harness.workflows.bisect.environments import Interpreter
 from conformance.harness.workflows.bisect.network import redacted
 from conformance.harness.workflows.bisect.processes import ask, own_variables, run
-from conformance.harness.workflows.bisect.question import Finding, Observation, Question
+from conformance.harness.workflows.bisect.question import Observation, Question, Reading
 
 SKIP = 125  # the exit status by which a script, like `check`, says that it cannot tell
 
@@ -23,28 +24,30 @@ class Mistake(UsageError):
 
 
 def observe(
-    question: Question, cases: list[str], environment: Environment, version: Version | None, scratch: Path, workers: str
+    question: Question, cases: list[str], interpreter: Interpreter, version: Version | None, scratch: Path, workers: str
 ) -> Observation:
     """Raises `Unavailable` if the build cannot be tested, and `Mistake` if the question makes no sense to it."""
-    variables = own_variables(scratch, environment.python) | environment.variables
-    request = {"package": question.package, "suite": environment.suite, "borrowed": environment.borrowed}
+    variables = own_variables(scratch, interpreter.python) | interpreter.variables
+    request = {"package": question.package, "suite": interpreter.suite, "borrowed": interpreter.borrowed}
     settings = None if question.script else {**_portable(question.settings(cases)), "workers": workers}
-    reply = ask(environment.python, {**request, "question": settings}, variables, scratch)
+    reply = ask(interpreter.python, {**request, "question": settings}, variables, scratch)
+    if reply.get("disk_full"):
+        raise DiskFull
+    if "mistake" in reply or "untestable" in reply:
+        stop_if_full(scratch)
     if version and "file" in reply:
-        _confirm(question.package, reply, environment.home, version)
+        _confirm(question.package, reply, interpreter.home, version)
     if "mistake" in reply:
         raise Mistake(reply["mistake"])
     if "untestable" in reply:
-        raise (
-            DiskFull
-            if reply.get("disk_full") or says_disk_is_full(reply["untestable"])
-            else Unavailable(reply["untestable"])
-        )
+        raise Unavailable(reply["untestable"])
     if question.script:
-        findings = {question.script: _run_script(question, environment.python, variables)}
+        readings = {question.script: _run_script(question, interpreter.python, variables)}
     else:
-        findings = {r["case"]: Finding(verdict=r["verdict"], message=redacted(r["message"])) for r in reply["results"]}
-    return Observation(findings=findings, commit=reply["commit"], notes=environment.notes)
+        readings = {r["case"]: Reading(verdict=r["verdict"], message=redacted(r["message"])) for r in reply["results"]}
+    if any(reading.verdict != Verdict.PASS for reading in readings.values()):
+        stop_if_full(scratch)
+    return Observation(readings=readings, commit=reply["commit"], notes=interpreter.notes)
 
 
 def _portable(settings: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +72,7 @@ def _confirm(package: str, reply: dict[str, Any], home: Path | None, expected: V
             raise Unavailable(f"it imports as version {got}")
 
 
-def _run_script(question: Question, python: str, variables: dict[str, str]) -> Finding:
+def _run_script(question: Question, python: str, variables: dict[str, str]) -> Reading:
     assert question.script
     script = os.path.abspath(question.script)
     runners = {".py": [python], ".sh": [] if os.access(script, os.X_OK) else ["bash"]}
@@ -83,4 +86,4 @@ def _run_script(question: Question, python: str, variables: dict[str, str]) -> F
         ) from error
     verdicts = {None: Verdict.TIMEOUT, 0: Verdict.PASS, SKIP: Verdict.SKIPPED}
     verdict = verdicts.get(finished.status, Verdict.CRASH if (finished.status or 0) < 0 else Verdict.ERROR)
-    return Finding(verdict=verdict, message=redacted(f"the script {finished.ending}\n{finished.tail}".strip()))
+    return Reading(verdict=verdict, message=redacted(f"the script {finished.ending}\n{finished.tail}".strip()))

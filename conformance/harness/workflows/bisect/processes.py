@@ -14,9 +14,10 @@ from typing import Any
 
 import psutil
 
-from conformance.harness.errors import DiskFull, Unavailable, says_disk_is_full
+from conformance.harness.errors import Unavailable
 from conformance.harness.processes import die_with_parent, ending, kill_all, session_members
 from conformance.harness.workflows.bisect.cache import digest
+from conformance.harness.workflows.bisect.disk import from_full_disk, stop_if_full
 
 INSIDE = Path(__file__).with_name("inside.py")
 IMPORT_SECONDS = 600
@@ -39,7 +40,7 @@ class Finished:
 
 
 def run(command: Sequence[str], environment: Mapping[str, str], timeout: float | None = None) -> Finished:
-    """Keeps the end of the output. A failure that speaks of a full disk says nothing of the build, and stops all."""
+    """Keeps the end of the output."""
     deadline, status = time.monotonic() + (timeout or float("inf")), None
     with tempfile.TemporaryFile("ab+") as log:
         process = subprocess.Popen(
@@ -60,10 +61,7 @@ def run(command: Sequence[str], environment: Mapping[str, str], timeout: float |
         finally:
             _end(process)
         log.seek(max(log.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
-        finished = Finished(status, log.read().decode(errors="replace"))
-    if status and says_disk_is_full(finished.output):
-        raise DiskFull
-    return finished
+        return Finished(status, log.read().decode(errors="replace"))
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
@@ -100,12 +98,13 @@ def ask(python: str, request: dict[str, Any], variables: Mapping[str, str], scra
         limit = None if request.get("question") else IMPORT_SECONDS
         finished = run([python, str(INSIDE), str(asked), str(replied)], variables, limit)
     except OSError as error:
-        if says_disk_is_full(str(error)):
+        if from_full_disk(error):
             raise
         raise Unavailable(f"its interpreter does not start: {error.strerror}") from error
     try:
         return json.loads(replied.read_text(encoding="utf-8"))
     except (OSError, ValueError):
+        stop_if_full(scratch)
         raise Unavailable(f"it does not import: the process {finished.ending}\n{finished.tail}".strip()) from None
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 
 from conformance.harness.errors import UsageError
 from conformance.harness.planning.settings import Settings
+from conformance.harness.results.saved_case import SavedCase
 from conformance.harness.results.verdicts import Verdict
 
 
@@ -26,6 +28,12 @@ class Question(BaseModel):
     device: str | None = None
     seed: int | None = None
     timeout: float | None = None
+
+    @classmethod
+    def from_options(cls, given: Mapping[str, Any]) -> "Question":
+        """From the parameters of `bisect` or `check`, where a repeatable option is named in the singular."""
+        lists = {f"{name}s": given[name] or [] for name in ("case", "shim", "option")}
+        return cls.model_validate({**given, **lists})
 
     def checked(self) -> "Question":
         """Find the mistakes that need no torch to be found."""
@@ -62,19 +70,45 @@ class Question(BaseModel):
         files = {found for file in self._files() for found in (file, *file.parent.glob("*.py")) if found.is_file()}
         return {str(file.resolve()): hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(files)}
 
-    def flags(self, case: str) -> str:
-        """This question about one case, as options of `check`."""
-        saved = [name for name in self.cases if name.lower().endswith(".json")]
-        words = ["--script", self.script] if self.script else ["--target", self.target or "", "--case"]
-        words += [] if self.script else saved if len(saved) == len(self.cases) == 1 else [case]
+    def command(self, case: str) -> str:
+        """This question about one case, as a shell command that works from any folder."""
+        words = ["rnn-conformance", "check"]
+        if self.script:
+            words += ["--script", os.path.abspath(self.script)]
+        else:
+            words += ["--target", _anchored(self.target or ""), "--case", self._saved_file(case) or case]
         words += ["--package", self.package] * (self.package != "torch")
-        words += [word for shim in self.shims for word in ("--shim", shim)]
+        words += [word for shim in self.shims for word in ("--shim", _anchored(shim))]
         words += [f"--option={option}" for option in self.options]
         others = self.model_dump(include={"device", "seed", "timeout"}, exclude_none=True)
-        return shlex.join([*words, *(f"--{name}={value}" for name, value in others.items())])
+        command = shlex.join([*words, *(f"--{name}={value}" for name, value in others.items())])
+        if any(map(_is_module_here, (self.target or "", *self.shims))):
+            return f'env PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(os.getcwd())} {command}'
+        return command
+
+    def _saved_file(self, case: str) -> str | None:
+        """The file that holds this case, and so its seed."""
+        saved = [name for name in self.cases if name.lower().endswith(".json")]
+        if len(self.cases) > 1:
+            saved = [name for name in saved if SavedCase.read(Path(name)).case == case]
+        return os.path.abspath(saved[-1]) if saved else None
 
 
-class Finding(BaseModel):
+def _anchored(reference: str) -> str:
+    source, _, attribute = reference.rpartition(":")
+    return f"{os.path.abspath(source)}:{attribute}" if source.endswith(".py") else reference
+
+
+def _is_module_here(reference: str) -> bool:
+    """Whether a `module:attr` is found through the working folder."""
+    source = reference.rpartition(":")[0]
+    path = source.replace(".", os.sep)
+    return bool(source) and any(map(os.path.isfile, (f"{path}.py", os.path.join(path, "__init__.py"))))
+
+
+class Reading(BaseModel):
+    """What one probe says of one case."""
+
     verdict: Verdict
     message: str = ""
 
@@ -82,12 +116,12 @@ class Finding(BaseModel):
 class Observation(BaseModel):
     """One probe of one build."""
 
-    findings: dict[str, Finding] = {}  # by case
+    readings: dict[str, Reading] = {}  # by case
     commit: str | None = None
     untestable: str | None = None
     notes: list[str] = []
 
-    def finding(self, case: str) -> Finding:
-        return self.findings.get(case) or Finding(
+    def reading(self, case: str) -> Reading:
+        return self.readings.get(case) or Reading(
             verdict=Verdict.SKIPPED, message=self.untestable or "it has no such case"
         )

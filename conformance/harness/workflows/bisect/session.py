@@ -1,0 +1,83 @@
+"""The `bisect` command from start to end: the range, the search, and the files of the answer."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from conformance.harness.errors import UsageError
+from conformance.harness.execution.scheduler import worker_count
+from conformance.harness.files import ensure_writable, write_atomically
+from conformance.harness.results.terminal import plain_console
+from conformance.harness.workflows.bisect import telling
+from conformance.harness.workflows.bisect.bisection import Bisection
+from conformance.harness.workflows.bisect.cache import Cache
+from conformance.harness.workflows.bisect.disk import from_full_disk
+from conformance.harness.workflows.bisect.downloads import Downloads
+from conformance.harness.workflows.bisect.environments import Environments
+from conformance.harness.workflows.bisect.installer import Installer
+from conformance.harness.workflows.bisect.network import Network, Outage, redacted
+from conformance.harness.workflows.bisect.prober import Prober
+from conformance.harness.workflows.bisect.question import Question
+from conformance.harness.workflows.bisect.sources import Source, find_range
+
+_RESUME = "The same command resumes from the verdicts so far."
+
+
+def bisect_builds(
+    question: Question,
+    source: Source,
+    ends: tuple[str | None, str | None],
+    cache: Cache,
+    out: Path,
+    *,
+    workers: str,
+    repeats: int,
+    refresh: bool,
+    dry_run: bool,
+) -> int:
+    """The exit status: 1 if the verdict is flaky."""
+    if question.target or question.cases or question.script or not dry_run:
+        question.checked()
+    worker_count(workers)
+    console, log = plain_console(soft_wrap=True), plain_console(soft_wrap=True, stderr=True)
+    network = Network(log.print)
+    with _resumable(cache):
+        found = find_range(source, *ends, network)
+        if dry_run:
+            console.print(telling.dry_run(found, repeats))
+            return 0
+        ensure_writable(out / "bisect.json")
+        log.print(telling.outlook(found, repeats))
+        with cache.scratch() as scratch:
+            downloads = Downloads(network, cache, log)
+            installer = Installer(found, network, downloads, cache, scratch)
+            environments = Environments(question.package, downloads, installer, scratch)
+            prober = Prober(question, environments, cache, scratch, log, workers)
+            if refresh:
+                prober.forget()
+            answer = Bisection(question, found, prober).run(repeats)
+        console.print(f"\n{telling.terminal(answer)}")
+        write_atomically(out / "bisect.json", answer.model_dump_json(indent=1) + "\n")
+        write_atomically(out / "bisect.md", telling.markdown(answer))
+    console.print(f"Wrote bisect.json and bisect.md in {out}.")
+    return int(answer.flaky)
+
+
+@contextmanager
+def _resumable(cache: Cache) -> Iterator[None]:
+    """Whatever stops a search becomes one message, without credentials."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise UsageError(f"Interrupted. {_RESUME}") from None
+    except (OSError, UsageError) as error:
+        if from_full_disk(error):
+            raise UsageError(
+                f"The disk is full. Free some space, lower --cache-limit, or move --cache-dir (now {cache.folder}) to "
+                f"another disk. {_RESUME}"
+            ) from None
+        raise UsageError(redacted(f"{error} {_RESUME}" if isinstance(error, Outage) else str(error))) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
