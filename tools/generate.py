@@ -21,8 +21,9 @@ a topic. A requirement applies to every RNN type that has its feature.
 FAULTS = """# Known faults in PyTorch
 
 Generated from the [expectations](formats.md#expectations) by `tox -e generate`. To see a fault, give its options to
-`rnn-conformance run`. Given to `rnn-conformance repro`, they write [a script](vendors.md#3-report-a-failure) for a
-bug report. `CPU !bf16` means a CPU without bfloat16 kernels.
+`rnn-conformance run`. For most `rnn/` cases, `rnn-conformance repro` takes them too, and writes
+[a script](vendors.md#3-report-a-failure) for a bug report; the `meta/` cases have no model for it to save.
+All were recorded on a CPU. `CPU !bf16` means a CPU without bfloat16 kernels.
 """
 
 
@@ -53,7 +54,11 @@ def faults() -> str:
                 shim = f" --shim {entry.shim}" if entry.shim and not entry.shim.startswith("!") else ""
                 only = [f"{name} {specifier}" for name, specifier in entry.versions.items()]
                 only += [f"CPU {word}" for word in entry.cpu] + [f"{entry.build} build"] * bool(entry.build)
-                link = f" ([report]({entry.link}))" if entry.link else ""
+                link = (
+                    f" ([{'pull request' if '/pull/' in str(entry.link) else 'report'}]({entry.link}))"
+                    if entry.link
+                    else ""
+                )
                 cells = [
                     entry.reason.replace("_", "\\_") + link,
                     entry.verdict,

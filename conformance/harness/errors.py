@@ -1,7 +1,6 @@
 """The error for a wrong call, and how any exception is put into words."""
 
 import difflib
-import errno
 import os
 import re
 import subprocess
@@ -29,10 +28,6 @@ class DiskFull(UsageError):
 
 class HarnessError(Exception):
     """The harness itself failed. No target is charged for it, and the run counts as broken."""
-
-
-def says_disk_is_full(text: str) -> bool:
-    return any(os.strerror(number) in text for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

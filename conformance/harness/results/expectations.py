@@ -19,10 +19,17 @@ from conformance.harness.results.verdicts import Stage, Verdict
 SHIPPED = FIXTURES / "expectations"
 
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Globs = Annotated[Words, AfterValidator(lambda globs: [check_glob(glob) for glob in globs])]
+Globs = Annotated[Words, AfterValidator(lambda globs: [_checked(glob) for glob in globs])]
 Specifier = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 Pattern = Annotated[str, AfterValidator(lambda text: _compiled(text).pattern)]
 Release = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+
+
+def _checked(glob: str) -> str:
+    try:
+        return check_glob(glob)
+    except UsageError as error:  # as a ValueError, it gets the file's name and the entry's number
+        raise ValueError(str(error).rstrip(".")) from error
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

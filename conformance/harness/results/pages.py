@@ -37,6 +37,7 @@ def columns_of(reports: Sequence[Report]) -> list[Column]:
             f"shard {report.shard}": report.shard,
         }
         notes = [*qualifiers(report, name, total), *(note for note, holds in partial.items() if holds)]
+        notes += [f"{new} new in edition {report.edition}"] if (new := sum(result.new for result in results)) else []
         title = single_line(name if uses[name] == 1 else f"{name} ({number})")
         columns.append(Column(title, report, results, total, notes, versions(report)))
     return columns

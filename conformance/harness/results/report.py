@@ -30,7 +30,7 @@ class Result(BaseModel):
     verdict: Verdict
     stage: Stage
     message: str
-    seconds: float
+    seconds: float = Field(allow_inf_nan=False)
     scored: bool = Field(default=True, description="False for drawn cases, which are reported apart from the score.")
     seed: int = 0
     expected: Expected | None = None
@@ -39,6 +39,7 @@ class Result(BaseModel):
     axes: dict[str, bool | int | float | str] = Field(default={}, description="What sets the case apart.")
     error: float | None = Field(
         default=None,
+        allow_inf_nan=False,
         description="In eps, that of the comparison which failed, or else which came closest to its limit.",
     )
     limit: int | None = Field(default=None, description="The limit of that comparison, in eps.")

@@ -24,7 +24,10 @@ def _cases_of(topic: str) -> Iterator[Case]:
         if name.startswith("test_") and requirement is not None:
             prefix = "" if name == f"test_{subject}" else name.removeprefix("test_").replace("_", "-")
             for case in getattr(requirement, "cases", [Case()]):
-                yield case.but(id=f"{topic}/{'-'.join(filter(None, [prefix, case.name]))}", requirement=requirement)
+                own = {"requirement": name.removeprefix("test_").replace("_", "-"), **case.own_axes}
+                yield case.but(
+                    own_axes=own, id=f"{topic}/{'-'.join(filter(None, [prefix, case.name]))}", requirement=requirement
+                )
 
 
 @cache

@@ -87,7 +87,11 @@ class Config:
         """The core axes, then each option and size that is not at its default."""
         defaults = {field.name: field.default for field in fields(self)}
         flags = [word for word, (name, value) in _FLAGS.items() if getattr(self, name) == value]
-        sizes = [f"{key}{getattr(self, name)}" for key, name in _SIZES.items() if getattr(self, name) != defaults[name]]
+        sizes = [
+            f"{key}{size}"
+            for key, name in _SIZES.items()
+            if (size := self.axes.get(name)) not in (None, defaults[name])
+        ]
         return "-".join([self.core_label, *flags, *sizes])
 
     @property

@@ -38,7 +38,17 @@ def _stack(kind: str, **options: Any) -> Config:
 
 
 def _case(name: str, operator: str, config: Config | None = None, **options: Any) -> Case:
-    case = Case(name, arguments={"operator": operator, **options})
+    """An operator without a config has no RNN type. It reads only the shape of its input from the default one."""
+    own: dict[str, Any] = {"module": "operator", "gradients": "backward" in name, "dropout": None}
+    if config is None:
+        own |= dict.fromkeys(["type", "direction", "layers", "state", "bias", "hidden_size"])
+    elif "cell" in name:
+        own |= dict.fromkeys(["direction", "layers", "length", "batch_first"])
+    elif operator == _FLATTEN:
+        own |= dict.fromkeys(["length", "batch", "batched", "state", "input"])
+    if config is None or operator.endswith(".data"):
+        own["input"] = "packed"
+    case = Case(name, arguments={"operator": operator, **options}, own_axes=own)
     return case.but(config=config) if config else case
 
 
