@@ -23,6 +23,13 @@ from conformance.harness.results.report import Report
 from conformance.harness.results.text import headline
 
 WORKERS = {"two": 2, "one": 1, "none": 0, "load": 2, "avx2": 2}
+ROWS = {
+    "two": "two workers",
+    "one": "one worker",
+    "none": "no xdist",
+    "load": "two workers, on busy cores",
+    "avx2": "two workers, on busy cores, oneDNN held to AVX2",
+}
 # The runs of a round start together. The last round's four workers overload two cores.
 ROUNDS = [["two"], ["one", "none"], ["load", "avx2"]]
 _ORDER = "RNN_CONFORMANCE_ORDER"
@@ -34,13 +41,17 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 
 def lasting_megabytes(root: psutil.Process) -> float:
-    """Held by the controller, the workers and the supervisors. A case's own process ends with it."""
+    """Held by the controller, the workers and the warm processes, with each shared page counted once.
+
+    A case's own process, which leads a group but no session, ends with the case.
+    """
     total, pending = 0, [root]
     while pending:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, ProcessLookupError):
             process = pending.pop()
-            total += process.memory_info().rss
-            pending += [] if "supervisor" in " ".join(process.cmdline()) else process.children()
+            if process is root or not os.getpgid(process.pid) == process.pid != os.getsid(process.pid):
+                total += process.memory_full_info().pss
+                pending += process.children()
     return total / 1e6
 
 
@@ -63,7 +74,7 @@ def main(arguments: list[str]) -> int:
     wanted = set(arguments) - set(options) or set(WORKERS)
     if unknown := wanted - set(WORKERS):
         sys.exit(f"There is no run named {min(unknown)}. Choose from {', '.join(WORKERS)}.")
-    print_head("Run", "Workers", "Verdicts", "Not as expected", "MB after a quarter", "MB near the end")
+    print_head("Name", "Run", "Verdicts", "Not as expected", "MB after a quarter", "MB near the end")
     for together in ROUNDS:
         names = [name for name in together if name in wanted]
         with ThreadPoolExecutor() as threads:
@@ -72,7 +83,7 @@ def main(arguments: list[str]) -> int:
             different = [f"{name}: {headline(result)}: {result.message}" for result in report.results if result.differs]
             surprises += different + [f"{name}: incomplete"] * (not report.complete)
             early, late = (round(memory[int(len(memory) * part)]) for part in (0.25, 0.95))
-            print_row(name, WORKERS[name], len(report.results), len(different), early, late)
+            print_row(f"`{name}`", ROWS[name], len(report.results), len(different), early, late)
     print(*surprises, sep="\n")
     return int(bool(surprises))
 

@@ -10,6 +10,7 @@ from conformance.harness.results.report import Report
 from conformance.harness.targets import base
 from conformance.harness.targets.registry import BUILTIN
 from tests.conftest import ROOT, adapter
+from tests.runs import plan_here
 
 GRU = "rnn/values/gru-uni-l1-f32"
 SCHEMA = json.loads((FIXTURES / "report.schema.json").read_text())
@@ -71,7 +72,8 @@ def test_an_unexpected_pass_is_a_difference(command, tmp_path):
         (["--out", "broken.py/below"], "Cannot write to the folder"),
     ],
 )
-def test_bad_input_gets_one_message(in_process, tmp_path, arguments, words):
+def test_bad_input_gets_one_message(in_process, monkeypatch, tmp_path, arguments, words):
+    plan_here(monkeypatch)
     (tmp_path / "broken.py").write_text("1 / 0")
     (tmp_path / "broken.json").write_text('{"case": ')
     status, output = in_process("run", *arguments)
@@ -97,12 +99,6 @@ def test_a_missing_package_names_its_extra(monkeypatch):
     assert "'onnx' extra" in BUILTIN["onnx"].unavailable()
 
 
-def test_accepting_snapshots_is_refused(in_process, monkeypatch):
-    monkeypatch.setenv("EXPECTTEST_ACCEPT", "1")
-    status, output = in_process("run")
-    assert status == 2 and "EXPECTTEST_ACCEPT" in output
-
-
 def test_list_cases(in_process):
     status, output = in_process("list", "cases", "--case", "RNN/values/*")
     assert status == 0 and len(output.split()) == 120 and GRU in output.split()
@@ -122,6 +118,13 @@ def test_another_project_is_left_alone(python, tmp_path, arguments):
     done = python("-m", "pytest", *arguments)
     assert done.status == 0 and "1 passed" in done.output, done.output
     assert not (tmp_path / "rnn-results").exists()
+
+
+@pytest.mark.parametrize("option", ["--rnn-target=eager", "--rnn-seed=0", "--rnn-resume"])
+def test_options_that_select_no_suite_are_a_usage_error(python, tmp_path, option):
+    (tmp_path / "test_theirs.py").write_text("def test_theirs(): pass")
+    done = python("-m", "pytest", option)
+    assert done.status == pytest.ExitCode.USAGE_ERROR and "Add: --pyargs conformance" in done.output
 
 
 def test_fuzz_shrinks_a_fault_and_run_replays_it(command):

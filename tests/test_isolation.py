@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,23 +17,10 @@ from conformance.harness.plugin.items import starting_order
 from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.report import Report
 from tests.conftest import adapter
+from tests.runs import alive, leftovers, start, wait_until
 
 GRU, LSTM = "rnn/values/gru-uni-l1-f32", "rnn/values/lstm-uni-l1-f32"
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the faulty targets use POSIX signals and libc")
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def alive(process):
-    try:
-        return psutil.Process(process).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize("options", [["-n", "0"], ["-n", "2"], ["-n", "2", "--isolation", "fresh"]], ids=" ".join)
@@ -126,29 +112,24 @@ def test_no_case_sees_an_earlier_one(judge):
         (2, "group", signal.SIGINT),
         (2, "group", signal.SIGTERM),
         (0, "group", signal.SIGKILL),
-        (1, "controller", signal.SIGKILL),
-        (1, "worker", signal.SIGKILL),
+        (1, "command", signal.SIGKILL),
+        (1, "supervisor", signal.SIGKILL),
     ],
 )
 def test_a_stopped_run_leaves_a_valid_report_its_baseline_and_no_process(tmp_path, workers, victim, stop):
     pids, baseline = tmp_path / "pids", tmp_path / "baseline.toml"
     baseline.write_text(f'[target.hangs]\n"{GRU}" = "timeout"\n')
     arguments = ["--target", adapter("hangs"), "--case", "rnn/values/{relu-bi-l3-*,gru-uni-l1-f32}", "-n", str(workers)]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "conformance", "run", *arguments, "--baseline", baseline, "--update-baseline"],
-        cwd=tmp_path,
-        env={**os.environ, "PID_FILE": str(pids)},
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    process = start(tmp_path, "run", *arguments, "--baseline", baseline, "--update-baseline", PID_FILE=str(pids))
     wait_until(lambda: pids.exists() and pids.read_text())
     family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
-    worker = psutil.Process(process.pid).children()[0].pid
-    os.kill({"group": -process.pid, "controller": process.pid, "worker": worker}[victim], stop)
+    supervisor = psutil.Process(process.pid).children()[0].pid
+    os.kill({"group": -process.pid, "command": process.pid, "supervisor": supervisor}[victim], stop)
     status = process.wait(60)
     wait_until(lambda: not any(map(alive, family)), seconds=30)
+    assert not leftovers(tmp_path)
     assert Baseline.read(baseline).target == {"hangs": {GRU: "timeout"}}
-    if stop != signal.SIGKILL or victim == "worker":
+    if stop != signal.SIGKILL or victim == "supervisor":
         report = Report.read(tmp_path / "rnn-results" / "report.json")
         assert (status, report.complete) == (2, False)
         assert {result.verdict for result in report.results} == {"pass"}
@@ -165,8 +146,9 @@ def test_two_runs_at_once_share_a_folder_and_a_baseline(command, tmp_path):
     assert Baseline.read(tmp_path / "baseline.toml").target == {"refuses": {GRU: "error"}, "miscounts": {GRU: "wrong"}}
 
 
-def test_pdb_opens_in_the_target(tmp_path):
-    arguments = ["-m", "conformance", "run", "--target", adapter("refuses"), "--case", GRU, "--pdb"]
+@pytest.mark.parametrize(("words", "prefix"), [("conformance run", "--"), ("pytest --pyargs conformance", "--rnn-")])
+def test_pdb_opens_in_the_target(tmp_path, words, prefix):
+    arguments = ["-m", *words.split(), f"{prefix}target={adapter('refuses')}", f"{prefix}case={GRU}", "--pdb"]
     typed = "p ('in', len(results))\ncontinue\n"
     done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, input=typed, capture_output=True, text=True)
     assert "('in', 2)" in done.stdout

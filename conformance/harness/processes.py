@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -48,8 +49,9 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, 9, 0, 0, 0)
+def die_with_parent(by: int = 9) -> None:
+    """On Linux, have this process sent that signal when its parent ends."""
+    _prctl(_PR_SET_PDEATHSIG, by, 0, 0, 0)
 
 
 def die_first() -> None:
@@ -93,18 +95,39 @@ def _has_children() -> bool:
 
 
 def end_family(process: "subprocess.Popen[Any]", grace: float = 0) -> None:
-    """End the leader of a session, and all that it started. With `grace`, it is asked to end first."""
-    family = []
-    if process.poll() is None:
+    """End the leader of a session, and all that it started. With `grace`, they are asked to end first."""
+    family = _family(process.pid)
+    if grace:
+        for member in family:
+            with suppress(psutil.Error):
+                member.terminate()
+        _wait_for(family, grace)
+    process.kill()
+    process.wait()
+    kill_all(family + _family(process.pid))
+
+
+def _family(leader: int) -> list[psutil.Process]:
+    """It may have ended, and some of its descendants may have left its session."""
+    members = session_members(leader)
+    with suppress(psutil.Error):
+        if (process := psutil.Process(leader)).ppid() == os.getpid():
+            members.insert(0, process)
+    family: dict[psutil.Process, None] = {}
+    for member in members:
+        if member not in family:
+            with suppress(psutil.Error):
+                family |= dict.fromkeys([member, *member.children(recursive=True)])
+    return list(family)
+
+
+def _wait_for(processes: list[psutil.Process], seconds: float) -> None:
+    """psutil's own wait would take the leader's status, and would wait for zombies that nobody reaps."""
+    deadline = time.monotonic() + seconds
+    for process in processes:
         with suppress(psutil.Error):
-            family = psutil.Process(process.pid).children(recursive=True)
-        if grace:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(grace)
-        process.kill()
-        process.wait()
-    kill_all(family + session_members(process.pid))
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
 
 
 def session_members(session: int) -> list[psutil.Process]:

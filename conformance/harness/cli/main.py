@@ -39,7 +39,7 @@ def root(
 
 
 def main() -> None:
-    with redirect_stdout(Lasting(sys.stdout)), redirect_stderr(Lasting(sys.stderr)):
+    with redirect_stdout(Lasting(sys.stdout, "standard output")), redirect_stderr(Lasting(sys.stderr)):
         status = _status()
     # To git, a status of 2 means a bad commit.
     sys.exit(ABORT if status == 2 and "check" in sys.argv[1:2] else status)
@@ -50,8 +50,9 @@ def _status() -> int | str | None:
         try:
             return app(prog_name="rnn-conformance")
         except SystemExit as stop:
-            sys.stdout.flush()
             return stop.code
+        finally:
+            sys.stdout.flush()
     except (UsageError, HarnessError) as error:
         from conformance.harness.results.text import printable
 

@@ -1,5 +1,10 @@
-"""Calling a function in a process of its own, for whatever imports a user's code: that may do anything at import."""
+"""Calling a function in a process of its own, for whatever imports a user's code: that may do anything at import.
 
+The process writes on a board, a file with no name that no kill can leave behind: what it is loading, and at last
+its answer.
+"""
+
+import gc
 import os
 import pickle
 import subprocess
@@ -10,25 +15,24 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
 
 from conformance.harness.errors import DiskFull, HarnessError, Unavailable, UsageError, describe, last_lines
 from conformance.harness.execution.isolation import CASE_ENVIRONMENT, inherited_variables
 from conformance.harness.files import disk_is_full
-from conformance.harness.processes import die_with_parent, end_family, ending
+from conformance.harness.processes import adopt_orphans, die_with_parent, end_family, ending, kill_descendants
 
 Answer = TypeVar("Answer")
-_CALL, _ANSWER, _LOADING, _OUTPUT = "call", "answer", "loading", "output"
-_FOLDER = "RNN_CONFORMANCE_APART"
+_LOADING, _ANSWER = b"?", b"!"
 _LEAST_SECONDS, _TAIL_BYTES = 30, 2**13
+_board: IO[bytes] | None = None  # in the other process
 
 
 def apart(function: Callable[..., Answer], *arguments: Any, seconds: float = 300) -> Answer:
     """What the function returns or raises there. Each `loading` block in it may take `seconds`, and at least 30."""
     try:
-        with tempfile.TemporaryDirectory(prefix="rnn-conformance-", ignore_cleanup_errors=True) as name:
-            answer = _ask(Path(name), (function, arguments), max(seconds, _LEAST_SECONDS))
-    except (OSError, UsageError, HarnessError) as error:
+        answer = _ask((function, arguments), max(seconds, _LEAST_SECONDS))
+    except (OSError, UsageError) as error:
         if disk_is_full(Path(tempfile.gettempdir())):
             raise DiskFull from error
         raise
@@ -40,9 +44,7 @@ def apart(function: Callable[..., Answer], *arguments: Any, seconds: float = 300
 @contextmanager
 def loading(reference: str) -> Iterator[None]:
     """A block that runs a user's code. If the process ends or hangs in it, the caller of `apart` can say where."""
-    note = Path(os.environ[_FOLDER], _LOADING) if _FOLDER in os.environ else None
-    if note:
-        note.write_text(reference, encoding="utf-8", errors="backslashreplace")
+    _post(_LOADING + reference.encode(errors="backslashreplace"))
     try:
         with chdir("."):
             yield
@@ -51,59 +53,70 @@ def loading(reference: str) -> Iterator[None]:
     except BaseException as error:
         raise Unavailable(f"Cannot load {reference}: {describe(error)}") from error
     finally:
-        if note:
-            note.unlink()
+        _post(b"")
 
 
-def _ask(folder: Path, call: object, seconds: float) -> Any:
-    (folder / _CALL).write_bytes(pickle.dumps(call))
-    with (folder / _OUTPUT).open("ab+") as output:
+def _post(data: bytes) -> None:
+    if _board:
+        _board.seek(0)
+        _board.truncate()
+        _board.write(data)
+        _board.flush()
+
+
+def _ask(call: object, seconds: float) -> Any:
+    with tempfile.TemporaryFile() as question, tempfile.TemporaryFile() as board, tempfile.TemporaryFile() as output:
+        pickle.dump(call, question)
+        question.seek(0)
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
+            [sys.executable, "-P", "-c", f"from {__name__} import _main; _main()"],
+            stdin=question,
+            stdout=board,
             stderr=output,
-            env={**inherited_variables(), **CASE_ENVIRONMENT, _FOLDER: str(folder)},
+            env={**inherited_variables(), **CASE_ENVIRONMENT},
             start_new_session=True,  # and so with no terminal at which to prompt
         )
         try:
-            how = _wait(process, folder / _LOADING, seconds)
+            how = _wait(process, board, seconds)
         finally:
             end_family(process)
         output.seek(max(output.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
         printed = last_lines(output.read().decode(errors="replace"))
-    with suppress(OSError, EOFError, pickle.UnpicklingError):
-        return pickle.loads((folder / _ANSWER).read_bytes())
-    what = (folder / _LOADING).read_text(encoding="utf-8") if (folder / _LOADING).exists() else "torch and the suite"
+        board.seek(0)
+        kind, data = board.read(1), board.read()
+    if kind == _ANSWER:
+        with suppress(EOFError, pickle.UnpicklingError):
+            return pickle.loads(data)
+    what = data.decode() if kind == _LOADING else "torch and the suite"
     raise Unavailable("\n".join([f"Cannot import {what}: the process {how}.", *(f"printed: {x}" for x in printed)]))
 
 
-def _wait(process: "subprocess.Popen[bytes]", note: Path, seconds: float) -> str:
+def _wait(process: "subprocess.Popen[bytes]", board: IO[bytes], seconds: float) -> str:
     while True:
         with suppress(subprocess.TimeoutExpired):
             return ending(process.wait(0.2))
-        with suppress(FileNotFoundError):
-            if time.time() - note.stat().st_mtime > seconds:
-                return f"had not finished after {seconds:g} s"
+        posted = os.fstat(board.fileno())
+        if posted.st_size and time.time() - posted.st_mtime > seconds:
+            return f"had not finished after {seconds:g} s"
 
 
-def _main(folder: Path) -> NoReturn:
+def _main() -> NoReturn:
+    global _board
     die_with_parent()
+    adopt_orphans()
+    gc.disable()  # importing torch makes a great many objects, and next to no garbage
+    call, _board = sys.stdin.buffer.read(), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    _post(b"")
     try:
-        function, arguments = pickle.loads((folder / _CALL).read_bytes())
-        answer = function(*arguments)
+        function, arguments = pickle.loads(call)
+        answer = pickle.dumps(function(*arguments))
     except UsageError as error:
-        answer = error
+        answer = pickle.dumps(error)
     except BaseException:
-        answer = HarnessError(traceback.format_exc())
+        answer = pickle.dumps(HarnessError(traceback.format_exc()))
     try:
-        (folder / _ANSWER).write_bytes(pickle.dumps(answer))
+        _post(_ANSWER + answer)
+        kill_descendants()
     finally:
         os._exit(0)  # an adapter's exit handlers and threads must not hold the command up
-
-
-if __name__ == "__main__":
-    import gc
-
-    gc.disable()  # importing torch makes a great many objects, and next to no garbage
-    _main(Path(os.environ[_FOLDER]))

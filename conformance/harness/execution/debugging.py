@@ -1,8 +1,13 @@
 """Running jobs in this very process, where a debugger can follow them."""
 
 import pdb
+import sys
+import traceback
 from collections.abc import Generator, Sequence
+from contextlib import chdir
+from pathlib import Path
 
+from conformance.harness.errors import HarnessError, UsageError
 from conformance.harness.execution.isolation import CASE_ENVIRONMENT
 from conformance.harness.execution.jobs import Job
 from conformance.harness.execution.scheduler import Finished
@@ -11,11 +16,16 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.text import headline, printable
 
 
-def execute_here(job: Job) -> tuple[Result, BaseException | None]:
+def check_debuggable() -> None:
+    if sys.flags.optimize:
+        raise UsageError("--pdb cannot be used with python -O or PYTHONOPTIMIZE, which drop a requirement's asserts.")
+
+
+def execute_here(job: Job, folder: Path) -> tuple[Result, BaseException | None]:
     """The result, and for a failure the exception that was raised where it went wrong. There is no control run."""
     if result := job.foregone():
         return result, None
-    with variables(**CASE_ENVIRONMENT):
+    with variables(**CASE_ENVIRONMENT), chdir(folder):  # an adapter may change it
         from conformance.harness.execution.execute import execute
 
         attempt, outcome = execute(job)
@@ -25,13 +35,19 @@ def execute_here(job: Job) -> tuple[Result, BaseException | None]:
     return attempt.result, cause
 
 
-def stream_with_debugger(jobs: Sequence[Job]) -> Generator[Finished, None, None]:
+def stream_with_debugger(jobs: Sequence[Job], folder: Path) -> Generator[Finished, None, None]:
     """As `Scheduler.stream`, with the debugger opened on each failure. Quitting it ends the run."""
     for job in jobs:
-        result, cause = execute_here(job)
-        yield job, result
+        try:
+            result, cause = execute_here(job, folder)
+            words = f"{headline(result)}\n{result.message}"
+        except Exception as error:
+            cause, words = error, traceback.format_exc()
+            yield job, HarnessError(words)
+        else:
+            yield job, result
         if cause:
-            print(f"{headline(result)}\n{printable(result.message)}")
+            print(printable(words))
             debugger = pdb.Pdb()
             debugger.reset()
             debugger.interaction(None, cause.__traceback__)

@@ -1,5 +1,6 @@
 """Calling a requirement as pytest would call a test: a failed `assert` fails it, and `pytest.skip` skips it."""
 
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -20,6 +21,7 @@ def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
     for mark in getattr(case.requirement, "pytestmark", ()):
         if mark.name == "skip" or (mark.name == "skipif" and any(condition is True for condition in mark.args)):
             raise skip(mark.kwargs.get("reason") or str(mark.args[0] if mark.args else "it is marked to be skipped"))
+    os.environ.pop("EXPECTTEST_ACCEPT", None)  # which importing an adapter or a shim may have set
     try:
         case.requirement(case, subject, **case.arguments)
         if not subject.used and Need.KERNELS not in case.needs:

@@ -5,6 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Self
 
@@ -63,8 +64,8 @@ class Backlog:
 class Scheduler:
     """Workers that stay warm from one batch of jobs to the next."""
 
-    def __init__(self, forks: bool, workers: int) -> None:
-        self._isolators = [Isolator(forks) for _ in range(max(workers, 1))]
+    def __init__(self, forks: bool, workers: int, folder: Path | None = None) -> None:
+        self._isolators = [Isolator(forks, folder) for _ in range(max(workers, 1))]
         self._threads = ThreadPoolExecutor(len(self._isolators))
         self._ended = False
 

@@ -7,6 +7,7 @@ Where forking is not safe, the root stands alone and starts a new interpreter fo
 """
 
 import os
+import select
 import shutil
 import signal
 import sys
@@ -84,14 +85,24 @@ class Branch:
         os._exit(1)
 
     def _serve(self, name: str, connection: Connection) -> NoReturn:
-        die_with_parent()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if name == _WATCHER:
+        if name == _WATCHER:  # even if those above are killed, it ends what its case has started
+            signal.signal(signal.SIGTERM, _end_with_descendants)
+            die_with_parent(signal.SIGTERM)
             adopt_orphans()
+        else:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            die_with_parent()
         gpu_usable = (name == _WATCHER or warm_up(name)) and self.gpu_usable
         branch = Branch(self.scratch, [connection.fileno()], depth=self.depth + 1, gpu_usable=gpu_usable)
         while True:
             connection.send(_or_broken(branch.answer, connection.recv()))
+
+
+def _end_with_descendants(*_: object) -> NoReturn:
+    try:
+        kill_descendants()
+    finally:
+        os._exit(1)
 
 
 def _or_broken(answer: Callable[[Job], Reply], job: Job) -> Reply:
@@ -110,7 +121,9 @@ def serve(forks: bool, scratch: Path) -> NoReturn:
     client = psutil.Process().parent()
 
     def end_with_the_client() -> None:
-        if client is None or not client.is_running() or os.getppid() != client.pid:
+        """No request comes while one is being answered, so a pipe that can be read has been closed."""
+        hung_up = sys.platform != "win32" and select.select([requests], [], [], 0)[0]
+        if hung_up or client is None or not client.is_running() or os.getppid() != client.pid:
             raise SystemExit
 
     root = Branch(scratch, [requests.fileno(), replies.fileno()], end_with_the_client)

@@ -1,20 +1,15 @@
 """What a run is measured on: the machine, the packages and the targets."""
 
-import hashlib
 import platform
-import site
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 import torch
 
 from conformance.harness import compat
 from conformance.harness.errors import Unavailable, UsageError, describe
 from conformance.harness.execution.apart import loading
-from conformance.harness.loading import is_installed
 from conformance.harness.planning.selection import in_level
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Environment, TargetInfo
@@ -78,15 +73,3 @@ def _narrowing(target: Target, level: Level, route: Need) -> str | None:
     means = [f"tier {Tier(target.tier).name}"] * any(not in_level(case, target.tier, level) for case in owed)
     means += [f"no {need.name}" for need in route & ~target.expresses if any(need in case.needs for case in owed)]
     return f"narrowed to {len(taken)} of {len(owed)} cases ({', '.join(means)})"
-
-
-def code_digests() -> dict[str, str]:
-    """Of the names and versions of what is installed, and of each other file that has been imported."""
-    folders = [*site.getsitepackages(), site.getusersitepackages(), *sys.path]
-    installed = sorted({found.name for folder in folders for found in Path(folder).glob("*.dist-info")})
-    files = {
-        Path(name) for module in list(sys.modules.values()) if (name := getattr(module, "__dict__", {}).get("__file__"))
-    }
-    contents = {str(file): file.read_bytes() for file in files if not is_installed(file) and file.is_file()}
-    contents["the set of installed packages"] = repr(installed).encode()
-    return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in contents.items()}

@@ -3,7 +3,8 @@
 import hashlib
 import shlex
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import chdir, suppress
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -16,10 +17,11 @@ from conformance.harness.planning.settings import Settings
 from conformance.harness.results.baseline import update_baseline
 from conformance.harness.results.journal import Heading, Journal, read_journal
 from conformance.harness.results.report import Report, Result
-from conformance.harness.results.terminal import print_summary
+from conformance.harness.results.terminal import header, print_summary
 from conformance.harness.results.text import printable
 
 _PROBLEMS_SHOWN = 5
+_SELECTION = "the selection of cases"
 _PLACE = {"out", "resume"}  # the settings that do not change what a run is
 
 
@@ -28,17 +30,24 @@ class Logbook:
 
     def __init__(self, settings: Settings) -> None:
         earlier, results = read_journal(settings.out) if settings.resume else (None, [])
+        self.path, folder = settings.out.resolve() / "report.json", Path.cwd()
         if earlier and settings.model_fields_set <= _PLACE:
-            settings = Settings.parse(**earlier.settings, out=settings.out, resume=True)
-        self.plan = make_plan(settings)
-        self.report, self.path = self.plan.report, settings.out.resolve() / "report.json"
+            settings = Settings.parse(**{**earlier.settings, "out": self.path.parent, "resume": True})
+            folder = earlier.folder if earlier.folder.is_dir() else folder
+        with chdir(folder):
+            self.plan = make_plan(settings)
+        self.report = self.plan.report
         given = settings.model_dump(mode="json", exclude_unset=True, exclude=_PLACE)
-        self._heading = Heading(settings=given, facts=_facts(self.plan))
+        self._heading = Heading(settings=given, folder=folder, facts=_facts(self.plan))
         if earlier:
-            _refuse_changes(earlier.facts, self._heading.facts)
+            _refuse_changes(earlier.facts, self._heading.facts, [*self.plan.code, _SELECTION])
+            if earlier.selected is not None:
+                keys = set(earlier.selected)
+                self.plan.jobs = [job for job in self.plan.jobs if job.key in keys]
+                self._heading.selected = earlier.selected
         ensure_writable(self.path)
         self._previous = self.path.with_name("report.previous.json")
-        self._baseline = settings.baseline.resolve() if settings.baseline and settings.update_baseline else None
+        self._baseline = folder / settings.baseline if settings.baseline and settings.update_baseline else None
         self.results: dict[Key, Result] = {(result.case, result.target): result for result in results}
         self.problems: list[str] = []
         self._selected: set[Key] = set()
@@ -48,9 +57,16 @@ class Logbook:
     def started(self) -> bool:
         return self._journal is not None
 
+    def header(self) -> list[str]:
+        resumed = f"Resuming with {len(self.results)} of {len(self.plan.jobs)} verdicts"
+        return [*header(self.report), *[resumed] * self.plan.settings.resume]
+
     def start(self, selected: Collection[Key]) -> None:
         """From now on, no earlier report can pass for this run's. A finished one is kept until this one is."""
-        self._selected = set(selected)
+        planned = {job.key for job in self.plan.jobs}
+        self._selected = planned if self.plan.settings.resume else set(selected)
+        if self._selected != planned:
+            self._heading.selected = sorted(self._selected)
         self._journal = Journal(self.path.parent, self._heading, list(self.results.values()))
         if not is_stream(self.path):
             with suppress(UsageError):
@@ -82,7 +98,7 @@ class Logbook:
                 update_baseline(self._baseline, report, plan.has_case)
         except UsageError as error:
             self.problems.append(str(error))
-        over = report.complete and not self.problems and self.results.keys() <= self._selected
+        over = report.complete and not self.problems
         self._journal.close(remove=over)
         if over:
             self._previous.unlink(missing_ok=True)
@@ -115,14 +131,15 @@ def _facts(plan: Plan) -> dict[str, Any]:
         **{f"the version of {name}": version for name, version in environment.packages.items()},
         **{f"the environment's {name}": value for name, value in environment.model_dump(exclude={"packages"}).items()},
         **plan.code,
-        "the selection of cases": hashlib.sha256(jobs.encode()).hexdigest()[:16],
+        _SELECTION: hashlib.sha256(jobs.encode()).hexdigest()[:16],
     }
 
 
-def _refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+def _refuse_changes(before: dict[str, Any], now: dict[str, Any], digests: Collection[str]) -> None:
     for name in {**before, **now}:
         if before.get(name) != now.get(name):
+            values = "" if name in digests else f", from {before.get(name)} to {now.get(name)}"
             raise UsageError(
-                f"Cannot resume, as {name} has changed since the run began, from {before.get(name)} to "
-                f"{now.get(name)}. Change it back, or start again without --resume."
+                f"Cannot resume, as {name} has changed since the run began{values}. "
+                "Change it back, or start again without --resume."
             )

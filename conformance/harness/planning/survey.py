@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from conformance.harness.errors import Unavailable, describe
 from conformance.harness.execution.apart import apart
 from conformance.harness.execution.jobs import Job, Key
+from conformance.harness.planning.digests import code_digests
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Environment, TargetInfo
 from conformance.shims import Claim
@@ -45,5 +46,5 @@ def survey_here(settings: Settings) -> Survey:
         [shim.name for shim in applied],
         [Claim(list(claim.cases), list(claim.targets)) for shim in applied for claim in shim.claims],
         set(catalog()),
-        environment.code_digests(),
+        code_digests(),
     )

@@ -3,6 +3,7 @@
 import pytest
 
 from conformance.harness.errors import HarnessError, UsageError
+from conformance.harness.execution.debugging import check_debuggable
 from conformance.harness.planning.logbook import Logbook
 from conformance.harness.planning.settings import Settings
 from conformance.harness.plugin.controller import Controller
@@ -14,6 +15,8 @@ def activate(config: pytest.Config) -> None:
         config.pluginmanager.register(Runner(Assignment.model_validate_json(config.workerinput["rnn_assignment"])))
     elif not any(isinstance(plugin, Runner) for plugin in config.pluginmanager.get_plugins()):
         try:
+            if config.getoption("usepdb", False):
+                check_debuggable()
             logbook = Logbook(Settings.parse(**{n: config.getoption(f"rnn_{n}") for n in Settings.model_fields}))
         except (UsageError, HarnessError) as error:
             raise pytest.UsageError(str(error)) from error

@@ -21,7 +21,7 @@ class Controller:
         self._jobs = {item_name(job): job for job in logbook.plan.jobs}
 
     def pytest_report_header(self) -> list[str]:
-        return terminal.header(self._logbook.report)
+        return self._logbook.header()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -29,18 +29,20 @@ class Controller:
         signals.enter_context(interruptible())
         session.config.add_cleanup(signals.close)
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if not session.config.option.collectonly:
-            self._collected(item.nodeid for item in session.items)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        if not session.testsfailed or session.config.option.continue_on_collection_errors:
+            self._collected(session.config, (item.nodeid for item in session.items))
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        self._collected(ids)
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: list[str]) -> None:
+        self._collected(node.config, ids)
 
-    def _collected(self, node_ids: Iterable[str]) -> None:
-        """A run that selects no case leaves the folder as it is."""
+    def _collected(self, config: pytest.Config, node_ids: Iterable[str]) -> None:
+        """A session that will run no case leaves the folder as it is."""
         selected = [job.key for node_id in node_ids if (job := self._jobs.get(node_id.partition("::")[2]))]
-        if selected and not self._logbook.started:
+        dry = config.option.collectonly or config.getoption("setuponly", False)
+        if selected and not dry and not self._logbook.started:
             try:
                 self._logbook.start(selected)
             except UsageError as error:

@@ -47,7 +47,7 @@ class CaseItem(pytest.Item):
         if self.job.key in self.runner.finished:
             self.result = self.runner.finished[self.job.key]
         elif self.config.getoption("usepdb", False):
-            self.result, cause = execute_here(self.job)
+            self.result, cause = execute_here(self.job, plan.folder)
         else:
             self.result = self.runner.isolator.run(self.job)
         result = plan.judge(self.job, self.result)

@@ -26,8 +26,8 @@ _ON_ITS_OWN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYT
 def stream_remotely(plan: Plan, jobs: Sequence[Job], workers: Sequence[str]) -> Generator[Finished, None, None]:
     """As `Scheduler.stream`. `workers` are xdist's specifications."""
     waiting = {item_name(job): job for job in jobs}
-    with tempfile.TemporaryFile("w+") as assignment, tempfile.TemporaryFile("w+", errors="replace") as log:
-        assignment.write(Assignment(plan=plan.model_copy(update={"jobs": jobs})).model_dump_json(ensure_ascii=True))
+    with tempfile.TemporaryFile() as assignment, tempfile.TemporaryFile("w+", errors="replace") as log:
+        assignment.write(Assignment(plan=plan.model_copy(update={"jobs": jobs})).model_dump_json().encode())
         assignment.seek(0)
         with subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, *workers],
@@ -60,10 +60,10 @@ class _Relay:
 
 def _main(workers: list[str]) -> None:
     die_with_parent()
-    runner, lines = Runner(Assignment.model_validate_json(sys.stdin.read())), os.fdopen(os.dup(1), "w")
+    runner, lines = Runner(Assignment.model_validate_json(sys.stdin.buffer.read())), os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     arguments = [f"--config-file={os.devnull}", f"--rootdir={PACKAGE}", "--noconftest", "--assert=plain", "--tb=line"]
-    arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist", "-p", "no:cacheprovider"]
+    arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist", "-p", "no:cacheprovider", "-p", "no:tmpdir"]
     # By module, since xdist refuses to send a path that it has not copied.
     arguments += ["--pyargs", *(f"conformance.{suite}" for suite in SUITES)]
     pytest.main([*arguments, "--dist=load", *(f"--tx={spec}" for spec in workers)], plugins=[runner, _Relay(lines)])

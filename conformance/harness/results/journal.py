@@ -17,6 +17,8 @@ NAME = "journal.jsonl"
 class Heading(BaseModel):
     format: Literal[1] = 1
     settings: dict[str, Any]  # those that were given
+    folder: Path  # what their paths are relative to
+    selected: list[tuple[str, str]] | None = None  # the cases and targets, if pytest left some of the plan's out
     facts: dict[str, Any]  # all that must be the same for the run to go on, by a name that a message can use
 
 
@@ -45,7 +47,10 @@ def read_journal(folder: Path) -> tuple[Heading, list[Result]]:
     path = folder / NAME
     if not path.is_file():
         raise UsageError(f"There is no unfinished run in {folder}. Give its folder with --out, or leave out --resume.")
-    lines, results = path.read_bytes().strip().splitlines() or [b""], []
+    try:
+        lines, results = path.read_bytes().strip().splitlines() or [b""], []
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     try:
         heading = Heading.model_validate_json(lines[0].decode("utf-8-sig"))
     except ValueError as error:

@@ -1,7 +1,7 @@
 """`list`: what exists, as lines. Whatever may import a user's code is asked in another process."""
 
 from conformance.harness.errors import UsageError
-from conformance.harness.execution.apart import apart
+from conformance.harness.execution.apart import apart, loading
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
 from conformance.harness.planning.settings import Settings
 from conformance.harness.planning.survey import survey
@@ -28,7 +28,6 @@ def list_shims(references: list[str]) -> list[str]:
 
 
 def _availability(references: list[str], but_for: list[str]) -> dict[str, str | None]:
-    from conformance.harness.execution.apart import loading
     from conformance.harness.planning.selection import why_unavailable
     from conformance.harness.targets.registry import BUILTIN, by_name, resolve
 
@@ -44,8 +43,9 @@ def _shim_lines(references: list[str]) -> list[str]:
     from conformance import shims
     from conformance.harness.planning.selection import choose_shims
 
-    return [
-        f"{shim.name:12} {'needed' if shim.has_fault() else 'not needed'} on this torch: {shim.fault}"
-        + (f"; needs {', '.join(shim.needs)}" if shim.needs else "")
-        for shim in choose_shims(references or shims.available())
-    ]
+    lines = []
+    for shim in choose_shims(references or shims.available()):
+        with loading(shim.name):
+            line = f"{shim.name:12} {'needed' if shim.has_fault() else 'not needed'} on this torch: {shim.fault}"
+        lines.append(line + (f"; needs {', '.join(shim.needs)}" if shim.needs else ""))
+    return lines

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 
 from conformance.harness.errors import UsageError
-from conformance.harness.execution.debugging import stream_with_debugger
+from conformance.harness.execution.debugging import check_debuggable, stream_with_debugger
 from conformance.harness.execution.jobs import Job
 from conformance.harness.execution.scheduler import Finished, Scheduler, worker_count
 from conformance.harness.planning.logbook import Logbook
@@ -17,19 +17,21 @@ from conformance.harness.results.report import Result
 def run_suite(settings: Settings, workers: str = "auto", *, remote: Sequence[str] = (), pdb: bool = False) -> int:
     """0 if all is as expected, 1 if not, and 2 if the run broke."""
     count, console = worker_count(workers), terminal.plain_console()
+    if pdb:
+        check_debuggable()
     with interruptible(), ExitStack() as stack:
         logbook = Logbook(settings)
         plan = logbook.plan
-        console.print("\n".join(terminal.header(plan.report)), soft_wrap=True)
+        console.print("\n".join(logbook.header()), soft_wrap=True)
 
         def stream(jobs: list[Job]) -> Iterator[Finished]:
             if pdb:
-                return stream_with_debugger(jobs)
+                return stream_with_debugger(jobs, plan.folder)
             if remote and jobs:
                 from conformance.harness.plugin.remote import stream_remotely
 
                 return stack.enter_context(closing(stream_remotely(plan, jobs, remote)))
-            return stack.enter_context(Scheduler(plan.settings.forks, count)).stream(jobs)
+            return stack.enter_context(Scheduler(plan.settings.forks, count, plan.folder)).stream(jobs)
 
         logbook.start([job.key for job in plan.jobs])
         progress = terminal.ProgressBar(console, len(plan.jobs), len(logbook.results), live=not pdb)
