@@ -121,3 +121,4 @@ def test_operator_state(case, target):
     built = target.build(model, case.inputs()[:2])
     check_call(built, oracle, case.inputs()[:2])
     require_rejected(built, {"after a good call, a state for 2 of 65536 sequences": bad})
+    check_call(built, oracle, case.inputs()[:2], "after rejecting a bad input")

@@ -68,7 +68,9 @@ def _same_fault(own: Attempt, control: Attempt) -> bool:
         # What a control has not implemented is a gap of its own.
         return not (control.target_ran and theirs.stage != Stage.CAPTURE and _is_gap(theirs.message))
     if own.values and control.values:
-        return _same_values(own.values, control.values)
+        # A declared precision may forgive the control's error, which then explains nothing.
+        forgiven = theirs.error is not None and theirs.error * control.values.eps <= own.values.limit * own.values.eps
+        return not forgiven and _same_values(own.values, control.values)
     return ours.message == theirs.message and not own.values and not control.values
 
 

@@ -5,9 +5,11 @@ import sys
 import traceback
 from pathlib import Path
 
+import torch
+
 from conformance.harness.errors import HarnessError, describe
 from conformance.harness.files import PACKAGE
-from conformance.harness.results.outcome import Outcome, skip
+from conformance.harness.results.outcome import Outcome, attempt, skip
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Case, Need
 from conformance.harness.targets.subject import Subject
@@ -27,7 +29,12 @@ def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
         if not subject.used and Need.KERNELS not in case.needs:
             raise HarnessError(f"{case.id} never used its target.")
         subject.demand_evidence()
-    except (Outcome, HarnessError):
+    except Outcome as ended:
+        if ended.verdict == Verdict.SKIPPED and subject.used and case.device != "cpu":
+            with attempt(Stage.RUN):  # a device that the target has wrecked seems to lack every dtype
+                torch.ones(1).to(case.device).cpu()
+        raise
+    except HarnessError:
         raise
     except BaseException as error:
         # A requirement computes with a vendor's results, and with a device's kernels.
@@ -47,7 +54,7 @@ def _outcome(error: BaseException, theirs: bool) -> Outcome | None:
         words = describe(error).removeprefix("AssertionError").removeprefix(": ")
         place = f"{Path(frames[0].filename).name}:{frames[0].lineno}: {frames[0].line}"
         return Outcome(Verdict.WRONG, Stage.COMPARE, f"{words}\n{place}".strip())
-    if theirs and isinstance(error, RuntimeError | TypeError | ValueError | IndexError):
+    if theirs and isinstance(error, RuntimeError | TypeError | ValueError | LookupError | AttributeError):
         return Outcome(Verdict.ERROR, Stage.COMPARE, f"the case's tensors could not be used: {describe(error)}")
     return None
 

@@ -6,11 +6,11 @@ from importlib import import_module
 
 from conformance.harness.errors import UsageError, suggestion
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised, load_object
-from conformance.harness.spec.case import Need, Tier
+from conformance.harness.spec.case import Tier
 from conformance.harness.targets import vendors
 from conformance.harness.targets.base import Eager, Target
 from conformance.harness.targets.compile import CompileTarget, Inductor
-from conformance.harness.targets.declarations import Declarations
+from conformance.harness.targets.declarations import check_declarations
 from conformance.harness.targets.export import AotInductor, CoreExport, Export
 from conformance.harness.targets.jit import TorchScript
 from conformance.harness.targets.onnx import OnnxRuntime
@@ -75,8 +75,7 @@ def resolve(reference: str) -> Target:
     if BUILTIN.get(target.name.lower(), target) is not target:
         raise UsageError(f"The target {reference} is named '{target.name}', like a built-in one. Rename it.")
     try:
-        Declarations.of(target)
-        Tier(target.tier), Need(target.expresses)
+        check_declarations(target)
     except (TypeError, ValueError) as error:
         raise UsageError(f"The target {reference} has a bad declaration: {error}.") from error
     return target

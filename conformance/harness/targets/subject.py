@@ -77,6 +77,7 @@ class Subject:
     def demand_evidence(self) -> None:
         """The verdict is `fallback` unless the target ran the RNN of everything that it built."""
         builds, self.builds = self.builds, []
+        stages.step += 1  # a failure from here on is not one of the requirement's last call
         reason = next(filter(None, map(self._missing_evidence, builds)), None)
         with in_target(Stage.RUN):
             evidence = Declarations.of(self.target).evidence

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from conformance.harness.results.outcome import Mismatch
+from conformance.harness.results.outcome import Mismatch, require
 from conformance.harness.spec.compare import assert_conforms
 from conformance.harness.spec.kinks import away_from_kinks
 from conformance.harness.spec.oracle import Oracle, Truth, widen
-from conformance.harness.spec.trees import copies, leaves
+from conformance.harness.spec.trees import copies, leaves, outline
 from conformance.harness.targets import profiling
 from conformance.harness.targets.base import Inputs
 from conformance.harness.targets.built import Built, Call
@@ -38,16 +38,18 @@ class _Repetition:
 
     def excess(self) -> list[str]:
         built, inputs = self._built, copies(self._call.inputs)
-        built.before_call(inputs)
-        self._judge(built.run(copies(inputs)), inputs)
+        self._repeat(inputs)
         if self._oracle and built.differentiated:
             inputs = away_from_kinks(self._oracle, self._other_inputs, self._oracle.dtype)
-        elif self._oracle:
+        else:
             inputs = self._other_inputs()
         built.before_call(inputs)
         given = copies(inputs)
         results, work = profiling.arithmetic(lambda: built.run(given))
-        self._judge(results, inputs)
+        if self._oracle:
+            assert_conforms(results, self._oracle.account_for(results, inputs), _CONTEXT)
+        else:
+            self._require_same(inputs, results)
         if not work and not built.differentiated:
             return []
         allowance = profiling.allowance(lambda: built.model(*inputs), eager_rnn=built.program.may_break)
@@ -59,9 +61,7 @@ class _Repetition:
     def _other_inputs(self) -> Inputs:
         """Of the same kind and size: numbers change their signs at random, and tokens their places. Lengths stay."""
         return copies(
-            (tensor * (2 * torch.randint(2, tensor.shape, generator=self._generator) - 1).to(tensor))
-            .detach()
-            .requires_grad_(tensor.requires_grad)
+            (tensor * self._signs(tensor)).detach().requires_grad_(tensor.requires_grad)
             if tensor.is_floating_point()
             else tensor.roll(1, -1)
             if tensor.dim() > 1
@@ -69,28 +69,40 @@ class _Repetition:
             for tensor in self._call.inputs
         )
 
-    def _judge(self, results: Any, inputs: Inputs) -> None:
+    def _signs(self, like: Tensor) -> Tensor:
+        signs = 2 * torch.randint(2, like.shape, generator=self._generator) - 1
+        return (signs if (signs < 0).any() else -signs).to(like)
+
+    def _repeat(self, inputs: Inputs) -> None:
+        """The requirement may have changed the model after its last check. The target may not, in this call."""
         __tracebackhide__ = True
         if self._oracle is None:
-            self._judge_by_first_results(results)
+            self._require_same(inputs, self._call.results)
             return
+        renewed = None
+        with suppress(Exception):  # not every callable has a twin
+            renewed = Oracle(self._built.model, self._oracle.precision)
+        self._built.before_call(inputs)
+        results = self._built.run(copies(inputs))
         try:
             assert_conforms(results, self._oracle.account_for(results, inputs), _CONTEXT)
-        except Mismatch as mismatch:
-            # The requirement may have changed the model after its last check.
+        except Mismatch:
             with suppress(Exception):
-                oracle = Oracle(self._built.model, self._oracle.precision)
-                assert_conforms(results, oracle(*inputs))
-                self._oracle = oracle
-                return
-            raise mismatch
+                if renewed:
+                    assert_conforms(results, renewed(*inputs))
+                    self._oracle = renewed
+                    return
+            raise
 
-    def _judge_by_first_results(self, results: Any) -> None:
+    def _require_same(self, inputs: Inputs, earlier: Any) -> None:
         """For a law that uses no oracle. A model with dropout or a state of its own need not repeat its values."""
-        model, first = self._built.model, leaves(self._call.results)
+        model, first = self._built.model, leaves(earlier)
+        require(all(isinstance(end, Tensor) for end in first), f"{_CONTEXT}: the result is {outline(earlier)}")
         repeats = isinstance(model, nn.Module) and not model.training and not any(True for _ in model.buffers())
         dtype = next((tensor.dtype for tensor in first if tensor.is_floating_point()), torch.float32)
-        assert_conforms(tuple(leaves(results)), Truth(tuple(widen(first)), dtype), _CONTEXT, values=repeats)
+        truth = Truth(tuple(widen(first)), dtype)
+        self._built.before_call(inputs)
+        assert_conforms(tuple(leaves(self._built.run(copies(inputs)))), truth, _CONTEXT, values=repeats)
 
     def _backward(self, oracle: Oracle, results: Any, inputs: Inputs) -> profiling.Work:
         drawn = [
