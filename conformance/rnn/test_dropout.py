@@ -37,12 +37,20 @@ def small(**options):
 def revealing_model(case):
     """A model in training mode whose output tells the mask. A relu that was off would hide it."""
     model = case.model().train()
-    if case.config.kind == "relu":
-        with torch.no_grad():
-            model.rnn.bias_ih_l0 += 8
-            for weight in (model.rnn.weight_hh_l0, model.rnn.weight_ih_l1, model.rnn.weight_hh_l1):
+    rnn, kind = model.rnn, case.config.kind
+    with torch.no_grad():
+        if kind == "relu":
+            rnn.bias_ih_l0 += 8
+            for weight in (rnn.weight_hh_l0, rnn.weight_ih_l1, rnn.weight_hh_l1):
                 weight.abs_()
-            model.rnn.bias_ih_l1 += 40
+            rnn.bias_ih_l1 += 40
+        if kind in ("lstm", "lstmp"):  # its outputs are otherwise too small to show in a coarse precision
+            rnn.bias_ih_l0 += 1
+        if kind in ("relu", "lstm", "lstmp"):  # each feature gets an output of its own to show in
+            for name, weight in rnn.named_parameters():
+                if name == "weight_ih_l1" or "_hr_" in name:
+                    for gate in weight.split(rnn.hidden_size):
+                        gate.diagonal().add_(1)
     return model
 
 
@@ -71,7 +79,22 @@ class MaskFinder(Oracle):
             # Where a second mask gives nearly the same output, rounding may have made it the best.
             rounding = ROUNDING * tolerance(self.dtype).eps * outputs[best, rows].norm(dim=-1).clamp(min=FLOOR)
             self.sure &= ((outputs - outputs[best, rows]).norm(dim=-1) <= rounding).sum(0) == 1
+        if not self.sure.all():
+            self.settle(rows[~self.sure], candidates, results, inputs)
         return self(*inputs)
+
+    def settle(self, rows, candidates, results, inputs):
+        """For these rows, the masks of all steps are tried together, and the final states have a say too."""
+        trials = candidates[torch.cartesian_prod(*[torch.arange(len(candidates))] * len(self.mask))].transpose(0, 1)
+        count = trials.shape[1]
+        self.module.rnn.keep_mask = trials.repeat(1, len(rows), 1)
+        tried = self(*(tensor.cpu()[:, rows.repeat_interleave(count)] for tensor in inputs)).values
+        self.module.rnn.keep_mask = self.mask
+        distances = sum(
+            (wanted.unflatten(1, (-1, count)) - got.detach().cpu()[:, rows, None]).square().sum((0, 3))
+            for got, wanted in zip(leaves(results), leaves(tried), strict=True)
+        )
+        self.mask[:, rows] = trials[:, distances.argmin(1)]
 
     def decided(self, cotangents):
         return [weight * self.sure[:, None].to(weight) for weight in cotangents]
