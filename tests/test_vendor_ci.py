@@ -91,7 +91,7 @@ def test_a_socket_worker_on_loopback(command, tmp_path):
     ("target", "case", "file", "words"),
     [
         ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: result 0 is off"),
-        (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch ran ['aten::gru']"),
+        (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch still ran aten::gru"),
         ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: result 0 is off"),
         (adapter("doubles", "forwarding_adapter"), "rnn/gradients/all-gru", "model.pt", "FAILED: gradient 0 is off"),
     ],

@@ -16,10 +16,14 @@ def copy_when_imported(reference: str, folder: Path) -> None:
     adapter = Path(source).resolve() if source.endswith(".py") else None
     own = [adapter.parent] if adapter else [Path.cwd(), *(Path(path).resolve() for path in sys.path)]
     roots = sorted(own, key=lambda root: -len(root.parts))
+    passed_over = {adapter}  # once: `repro` copies the adapter, but a sibling may import it by its own name too
 
     def copy(event: str, arguments: tuple[Any, ...]) -> None:
         name = getattr(arguments[0], "co_filename", None) if event == "exec" else event == "import" and arguments[1]
-        if not name or not os.path.isfile(name) or (file := Path(name).resolve()) == adapter:
+        if not name or not os.path.isfile(name):
+            return
+        if (file := Path(name).resolve()) in passed_over:
+            passed_over.clear()
             return
         root = next((root for root in roots if file.is_relative_to(root)), None)
         if root and not is_installed(file) and not file.is_relative_to(PACKAGE):

@@ -28,7 +28,7 @@ class RecordingSubject(Subject):
     def _start(self, model: Any, example: Inputs, dims: Dims) -> None:
         self._model = model
         self._steps: list[dict[str, Any]] = []
-        self._returned: dict[int, Any] = {}  # the results of each call that returned, by its place among the steps
+        self._returned: dict[int, Any] = {}  # the results of each step that returned, by its place among the steps
         self._data = {"example": copies(example), "dims": [dict(axes) for axes in dims], "steps": self._steps}
         for name in ("model.pt", "model.onnx", "program.pt2"):
             (self._folder / name).unlink(missing_ok=True)
@@ -47,11 +47,17 @@ class RecordingSubject(Subject):
         if model is not self._model:
             self._start(model, (), ())
         built, run = super().keep(model, program), program.run
+        run_backward = built.run_backward
 
         def noting(*inputs: Any) -> Any:
             results = self._returned[len(self._steps) - 1] = run(*inputs)
             return results
 
+        def noting_backward(*arguments: Any, **options: Any) -> Any:
+            found = self._returned[len(self._steps) - 1] = run_backward(*arguments, **options)
+            return found
+
+        vars(built)["run_backward"] = noting_backward
         program.run, built.before_call, built.before_backward = noting, self._record_call, self._record_backward
         return built
 
@@ -70,7 +76,7 @@ class RecordingSubject(Subject):
 
     def note_comparison(self, results: Any, truth: Truth) -> None:
         super().note_comparison(results, truth)
-        if (place := len(self._steps) - 1 if truth.gradients else self._place_of(results)) is None:
+        if (place := self._place_of(results)) is None:
             return
         wanted = [as_array(tensor, truth.dtype) for tensor in leaves(truth.values)]
         self._steps[place]["expected"] = [(torch.tensor(array.values), array.dtype) for array in wanted]

@@ -33,7 +33,9 @@ except BaseException as error:
     if isinstance(error, SystemExit) and str(error).startswith("FAILED: "):
         raise
     sys.exit(f"\\nFAILED: {describe(error).splitlines()[0]}")
+print("\\nNo failure was seen.", file=sys.stderr)
 """
+_NO_FAILURE = "No failure was seen."
 _NUMBERS_AND_PATHS = re.compile(r"\S*[/\\]\S*|(?:0x[0-9a-f]+|-?\d[\d.]*(?:e[+-]?\d+)?)")
 
 
@@ -135,8 +137,11 @@ def _try_script(folder: Path, timeout: float) -> str:
         finally:
             end_family(process)
         log.seek(0)
-        failed = [line for line in log if line.startswith("FAILED: ")]
-    return failed[-1].strip() if failed and status == 1 else f"the process {ending(status)}"
+        lines = [line.strip() for line in log]
+    if status == 0 and _NO_FAILURE in lines:
+        return _NO_FAILURE
+    failed = [line for line in lines if line.startswith("FAILED: ")]
+    return failed[-1] if failed and status == 1 else f"the process {ending(status)}"
 
 
 def _is_same_failure(result: Result, last: str) -> bool:
@@ -146,8 +151,14 @@ def _is_same_failure(result: Result, last: str) -> bool:
     first = result.message.partition("\n")[0]
     if result.verdict == Verdict.CRASH:
         return last == first
-    said = re.sub(r"^FAILED: (?:after later calls, )?(?:(?:result|gradient) \d+ )?", "", last)
-    return last.startswith("FAILED: ") and _masked(first).endswith(_masked(said))
+    if not (failed := re.fullmatch(r"FAILED: (?:(?:after later calls, )?(result|gradient) \d+ )?(.+)", last)):
+        return False
+    compared, said = failed.groups()
+    if compared and (compared == "gradient") != ("the gradient of" in first):
+        return False
+    if result.verdict == Verdict.WRONG:  # whose message may begin by telling which call it was
+        return _masked(first).endswith(_masked(said))
+    return _masked(first) == _masked(said)
 
 
 def _masked(text: str) -> str:
