@@ -91,3 +91,9 @@ def test_a_new_vendor_is_one_file(tmp_path, monkeypatch):
     (tmp_path / "acme.py").write_text("from conformance import onnx_target\nnew = onnx_target('acme-new', print)\n")
     monkeypatch.setattr(vendors, "__path__", [*vendors.__path__, str(tmp_path)])
     assert by_name()["acme-new"] == "conformance.harness.targets.vendors.acme:new"
+
+
+def test_an_onnxscript_that_does_not_import_is_no_verdict_on_the_route(command, tmp_path):
+    (tmp_path / "onnxscript.py").write_text("raise ImportError('too old for this torch')")
+    done = command("check", "--target", "onnx", "--case", CASE)
+    assert done.status == 125 and "too old for this torch" in done.output, done.output

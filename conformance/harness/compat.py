@@ -60,6 +60,13 @@ def aoti_load(path: Path) -> Callable[..., Any]:
     return _inductor.aoti_load_package(str(path))
 
 
+def import_onnx_exporter() -> None:
+    """With the part of onnxscript that this torch asks for, which an older onnxscript lacks."""
+    from torch.onnx._internal import _lazy_import
+
+    _ = _lazy_import.onnxscript_apis.get_torchlib_ops
+
+
 @contextmanager
 def remembering_onnx_functions() -> Iterator[None]:
     """Keep onnxscript's operator library, which every export otherwise parses again from its source."""

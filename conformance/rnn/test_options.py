@@ -77,7 +77,10 @@ def test_options(case, target):
 )
 def test_size(case, target):
     """Every size works: empty, 1, all alike, and on both sides of each vector width."""
-    check_values(target, case.model(), case.inputs(), case.inputs())
+    model = case.model()
+    if case.config.kind == "relu" and case.config.hidden_size == 1:  # a lone relu that is off would pass on zeros
+        model.rnn.bias_ih_l0 += 4
+    check_values(target, model, case.inputs(), case.inputs())
 
 
 @cases(

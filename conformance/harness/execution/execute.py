@@ -17,7 +17,7 @@ from conformance.harness.errors import HarnessError
 from conformance.harness.execution.jobs import Attempt, Job, WrongValues
 from conformance.harness.execution.requirement import call_requirement
 from conformance.harness.execution.siblings import copy_when_imported
-from conformance.harness.results.outcome import Mismatch, Outcome, in_target, stages
+from conformance.harness.results.outcome import Mismatch, Outcome, in_target, skip, stages
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Need
 from conformance.harness.spec.catalog import find
@@ -62,6 +62,8 @@ def _run(job: Job, comparisons: Comparisons) -> None:
         with chdir("."):  # a shim's file may change folder, and the target's reference may be relative too
             applied = shims.resolve(*job.shims)
         target = stack.enter_context(_set_up(resolve(job.reference), job))
+        if not job.vendor and (reason := target.broken_imports()):
+            raise skip(reason)
         subject = RecordingSubject(target, Path(job.record)) if job.record else Subject(target)
         comparisons.precision, comparisons.listener = Declarations.of(target).precision, subject.note_comparison
         # Seeding every kind of device records a traceback for each, which takes a quarter of a quick case.

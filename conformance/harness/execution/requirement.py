@@ -5,11 +5,9 @@ import sys
 import traceback
 from pathlib import Path
 
-import torch
-
 from conformance.harness.errors import HarnessError, describe
 from conformance.harness.files import PACKAGE
-from conformance.harness.results.outcome import Outcome, attempt, skip
+from conformance.harness.results.outcome import Outcome, skip
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Case, Need
 from conformance.harness.targets.subject import Subject
@@ -20,8 +18,9 @@ def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
     __tracebackhide__ = True
     if case.requirement is None:
         raise HarnessError(f"{case.id} has no requirement.")
-    for mark in getattr(case.requirement, "pytestmark", ()):
-        if mark.name == "skip" or (mark.name == "skipif" and any(condition is True for condition in mark.args)):
+    shared = getattr(sys.modules.get(case.requirement.__module__), "pytestmark", [])
+    for mark in [*(shared if isinstance(shared, list) else [shared]), *getattr(case.requirement, "pytestmark", ())]:
+        if mark.name == "skip" or (mark.name == "skipif" and any(c and not isinstance(c, str) for c in mark.args)):
             raise skip(mark.kwargs.get("reason") or str(mark.args[0] if mark.args else "it is marked to be skipped"))
     os.environ.pop("EXPECTTEST_ACCEPT", None)  # which importing an adapter or a shim may have set
     try:
@@ -29,12 +28,7 @@ def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
         if not subject.used and Need.KERNELS not in case.needs:
             raise HarnessError(f"{case.id} never used its target.")
         subject.demand_evidence()
-    except Outcome as ended:
-        if ended.verdict == Verdict.SKIPPED and subject.used and case.device != "cpu":
-            with attempt(Stage.RUN):  # a device that the target has wrecked seems to lack every dtype
-                torch.ones(1).to(case.device).cpu()
-        raise
-    except HarnessError:
+    except (Outcome, HarnessError):
         raise
     except BaseException as error:
         # A requirement computes with a vendor's results, and with a device's kernels.

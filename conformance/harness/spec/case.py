@@ -104,10 +104,21 @@ class Case:
         try:
             return cast(Placed, value.to(dtype).to(self.device))
         except (TypeError, RuntimeError) as error:
+            if not self._lacks(dtype):
+                raise
             message = f"the device {self.device} does not take {dtype_name(dtype)}: {describe(error)}"
             # What a plug-in's device lacks is its vendor's to answer for.
             verdict = Verdict.SKIPPED if is_pytorchs(self.device) else Verdict.ERROR
             raise Outcome(verdict, Stage.CAPTURE, message) from error
+
+    def _lacks(self, dtype: torch.dtype) -> bool:
+        """As against a device that is out of memory, or that a target has wrecked."""
+        torch.ones(1).to(self.device).cpu()
+        try:
+            torch.ones(1, dtype=dtype).to(self.device)
+        except (TypeError, RuntimeError):
+            return True
+        return False
 
     def randint(self, high: int, *shape: int) -> Tensor:
         return torch.randint(high, shape, generator=self.generator).to(self.device)

@@ -25,9 +25,8 @@ def _cases_of(topic: str) -> Iterator[Case]:
             prefix = "" if name == f"test_{subject}" else name.removeprefix("test_").replace("_", "-")
             for case in getattr(requirement, "cases", [Case()]):
                 own = {"requirement": name.removeprefix("test_").replace("_", "-"), **case.own_axes}
-                yield case.but(
-                    own_axes=own, id=f"{topic}/{'-'.join(filter(None, [prefix, case.name]))}", requirement=requirement
-                )
+                words = "-".join(filter(None, [prefix, case.name])) or subject
+                yield case.but(id=f"{topic}/{words}", requirement=requirement, own_axes=own)
 
 
 @cache

@@ -115,6 +115,10 @@ class Target:
         """Why it cannot run on that device, if it cannot."""
         return None
 
+    def broken_imports(self) -> str | None:
+        """As `unavailable`, for what takes too long to find out before the case's own process has been warmed."""
+        return None
+
     def warm_up(self) -> None:
         """Do the work that every case would repeat. It involves no RNN, which could change a later verdict."""
         self.build(_Gated().eval(), (torch.ones(3, 5, 7),))

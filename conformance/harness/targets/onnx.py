@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from conformance.evidence import ExecutionProvider, load_in_onnx_runtime
 from conformance.harness import compat
 from conformance.harness.devices import device_type
+from conformance.harness.errors import describe
 from conformance.harness.results.outcome import stages
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Need
@@ -106,6 +107,17 @@ class OnnxRuntime(OnnxTarget):
 
     def __init__(self, name: str, exporter: str) -> None:
         super().__init__(name, load_in_onnx_runtime, exporter)
+
+    def broken_imports(self) -> str | None:
+        try:
+            import onnx  # noqa: F401
+            import onnxruntime  # noqa: F401
+
+            if self.exporter == "dynamo":
+                compat.import_onnx_exporter()
+        except Exception as error:
+            return f"its packages do not import beside this torch: {describe(error)}"
+        return None
 
     def unavailable_on(self, device: str) -> str | None:
         if device_type(device) == "cpu":
