@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -21,6 +22,17 @@ def allow_rnn() -> AbstractContextManager[Any]:
     from torch._dynamo import config
 
     return config.patch({"allow_rnn": True} if hasattr(config, "allow_rnn") else {})
+
+
+@contextmanager
+def packing_kernels(pack: Callable[..., Any], pad: Callable[..., Any]) -> Iterator[None]:
+    """Have the functions of `torch.nn.utils.rnn` call these in place of ATen's, however they were imported."""
+    functions: Any = torch.nn.utils.rnn
+    stock, functions._VF = functions._VF, SimpleNamespace(_pack_padded_sequence=pack, _pad_packed_sequence=pad)
+    try:
+        yield
+    finally:
+        functions._VF = stock
 
 
 def mark_dynamic(tensor: Tensor, axis: int) -> None:

@@ -88,6 +88,8 @@ def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list
 
 def _steps(case: Case) -> int:
     """A compiler that unrolls takes time for every step of every layer, and twice that for its gradients."""
+    if recipe := case.arguments.get("recipe"):
+        return recipe.steps
     config = case.config
     return config.length * config.layers * config.directions * (3 if Need.GRADIENTS in case.needs else 1)
 

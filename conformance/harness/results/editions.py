@@ -7,6 +7,7 @@ from conformance.harness.files import FIXTURES, read_text
 CURRENT = 2
 # Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
 DRAWN = "rnn/properties/drawn-"
+PROGRAMS = "rnn/programs/"  # likewise, any program of the grammar
 
 
 @cache
@@ -15,8 +16,9 @@ def _listed() -> dict[str, int]:
 
 
 def is_drawn(case_id: str) -> bool:
-    return case_id.startswith(DRAWN)
+    """Whether the id may name a case that the catalogue does not list."""
+    return case_id.startswith((DRAWN, PROGRAMS))
 
 
 def edition_of(case_id: str) -> int:
-    return 1 if is_drawn(case_id) else _listed().get(case_id, CURRENT)
+    return 1 if case_id.startswith(DRAWN) else _listed().get(case_id, CURRENT)

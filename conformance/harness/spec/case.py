@@ -39,6 +39,8 @@ class Need(Flag):
     ATEN_GRAPH = auto()  # ... of operators that have not been decomposed
     ONNX_GRAPH = auto()  # ... of ONNX operators
     KERNELS = auto()  # PyTorch's own operators, with no model
+    BRANCHES = auto()  # control flow that depends on the inputs' values
+    ONNX_FILE = auto()  # an ONNX file that was built by hand, with no model
 
 
 class Tier(IntEnum):

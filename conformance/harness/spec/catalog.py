@@ -6,9 +6,10 @@ from functools import cache
 
 from conformance.harness.errors import UsageError
 from conformance.harness.files import PACKAGE, SUITES
-from conformance.harness.results.editions import DRAWN
+from conformance.harness.results.editions import DRAWN, PROGRAMS
 from conformance.harness.spec.case import Case
 from conformance.harness.spec.config import Config
+from conformance.harness.spec.frozen import program_case
 
 
 def topics() -> list[str]:
@@ -39,10 +40,17 @@ def catalog() -> dict[str, Case]:
 
 
 def find(case_id: str) -> Case | None:
-    if not case_id.startswith(DRAWN):
+    """Any config after `DRAWN` is a case, and so is any program after `PROGRAMS`. Only the catalogue's are scored."""
+    if case_id in catalog() or not case_id.startswith((DRAWN, PROGRAMS)):
         return catalog().get(case_id)
+    drawn = case_id.startswith(DRAWN)
     try:
-        config = Config.parse(case_id.removeprefix(DRAWN))
+        case = (
+            Case(config=Config.parse(case_id.removeprefix(DRAWN)))
+            if drawn
+            else program_case(case_id.removeprefix(PROGRAMS))
+        )
     except ValueError as error:
-        raise UsageError(f"{case_id} is not a drawn case: {error}.") from error
-    return Case(config=config, scored=False, id=case_id, requirement=catalog()["rnn/values/gru-uni-l1-f32"].requirement)
+        raise UsageError(f"{case_id} is not a {'drawn case' if drawn else 'program'}: {error}.") from error
+    like = next(other for name, other in catalog().items() if name.startswith("rnn/values/" if drawn else PROGRAMS))
+    return case.but(scored=False, id=case_id, requirement=like.requirement)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from conformance import shims
+from conformance.harness import compat
+from conformance.harness.spec.packing import pack_rows, pad_rows
 from conformance.harness.spec.trees import leaves
 from conformance.harness.spec.twin import twin
 
@@ -27,16 +29,28 @@ class Truth:
 class Oracle:
     """A snapshot of a model. Take it before a target sees the model, so that no target can alter the truth."""
 
-    def __init__(self, model: nn.Module, precision: torch.dtype | None = None, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        precision: torch.dtype | None = None,
+        names: Sequence[str] = (),
+        *,
+        derivatives: bool = False,
+    ) -> None:
+        """With `derivatives`, the model's results are themselves gradients, and have the limits of such."""
         with shims.suspended():
             self.module = twin(model)
         self.dtype = next(model.parameters()).dtype
         self._names = names or getattr(model, "output_names", ())
-        self.precision = precision
+        self.precision, self.derivatives = precision, derivatives
 
     def __call__(self, *inputs: Tensor) -> Truth:
         with shims.suspended(), torch.no_grad():
-            return Truth(self.module(*widen(inputs)), self.dtype, self._names, False, self.precision, self)
+            return Truth(self._run(*widen(inputs)), self.dtype, self._names, self.derivatives, self.precision, self)
+
+    def _run(self, *wide: Tensor) -> Any:
+        with compat.packing_kernels(pack_rows, pad_rows):
+            return self.module(*wide)
 
     def account_for(self, results: Any, inputs: Sequence[Tensor]) -> Truth:
         """The truth about a call that has been made. Where a model is random, that depends on its results."""
@@ -50,7 +64,7 @@ class Oracle:
         """The gradient of each input and weight that requires one, as `differentiate` orders them."""
         with shims.suspended():
             wide = widen(inputs)
-            found = differentiate(self.module(*wide), cotangents, sources(self.module, wide))
+            found = differentiate(self._run(*wide), cotangents, sources(self.module, wide))
         names = [f"the gradient of {name}" for name in found]
         return Truth(tuple(found.values()), self.dtype, names, gradients=True, precision=self.precision)
 
@@ -65,7 +79,7 @@ class Oracle:
         for recurrence in recurrences:
             recurrence.relu_arguments = found
         if any(recurrence.kind == "relu" for recurrence in recurrences):
-            self.module(*wide)
+            self._run(*wide)
         for recurrence in recurrences:
             recurrence.relu_arguments = None
         return torch.cat(found)
@@ -93,12 +107,24 @@ def sources(module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
 
 
 def differentiate(
-    outputs: Any, cotangents: Sequence[Tensor | None], wanted: dict[str, Tensor], retain_graph: bool = False
+    outputs: Any,
+    cotangents: Sequence[Tensor | None],
+    wanted: dict[str, Tensor],
+    retain_graph: bool = False,
+    accumulate: bool = False,
 ) -> dict[str, Tensor]:
-    """Send each cotangent back through its output. A source that the outputs do not depend on gets zeros."""
+    """Send each cotangent back through its output. A source that the outputs do not depend on gets zeros.
+
+    To `accumulate` is to call `backward`, and to return what each `.grad` then holds.
+    """
     used = [
         (out, weight.to(out)) for out, weight in zip(leaves(outputs), cotangents, strict=True) if weight is not None
     ]
     ends, weights = zip(*used, strict=True)
+    if accumulate:
+        torch.autograd.backward(ends, weights, retain_graph=retain_graph)
+        return {
+            name: torch.zeros_like(source) if source.grad is None else source.grad for name, source in wanted.items()
+        }
     found = torch.autograd.grad(ends, list(wanted.values()), weights, retain_graph=retain_graph, materialize_grads=True)
     return dict(zip(wanted, found, strict=True))

@@ -1,4 +1,4 @@
-"""Packed sequences: the modules through which models pack and unpack, and our own account of what those do."""
+"""Packed sequences: modules that pack and unpack, and our own account of what PyTorch's packing kernels do."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 
 class Pack(nn.Module):
-    """`pack_padded_sequence` as a module, so that the oracle can put its own in that place."""
+    """`pack_padded_sequence` as a module."""
 
     def __init__(self, batch_first: bool = False, enforce_sorted: bool = False) -> None:
         super().__init__()
@@ -27,37 +27,37 @@ class Unpack(nn.Module):
         return pad_packed_sequence(packed, self.batch_first, self.padding_value, self.total_length)
 
 
-class Ragged:
-    """The oracle's packed sequence: (longest, batch, features) in the caller's order, with each length."""
-
-    def __init__(self, padded: Tensor, lengths: Tensor) -> None:
-        self.padded, self.lengths = padded, lengths
-
-    def filled(self, value: float) -> Tensor:
-        inside = torch.arange(len(self.padded))[:, None] < self.lengths
-        return torch.where(inside[..., None].to(self.padded.device), self.padded, value)
-
-    @property
-    def data(self) -> Tensor:
-        """The rows of a PackedSequence: step by step, longest sequence first."""
-        lengths = self.lengths.tolist()
-        order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
-        return torch.stack([step[row] for t, step in enumerate(self.padded) for row in order if t < lengths[row]])
-
-    @property
-    def batch_sizes(self) -> Tensor:
-        return (torch.arange(len(self.padded))[:, None] < self.lengths).sum(1)
+def _inside(lengths: Tensor, steps: int) -> Tensor:
+    """Which places of a (steps, batch) layout lie inside their sequence."""
+    return torch.arange(steps)[:, None] < lengths
 
 
-class ReferencePack(Pack):
-    def forward(self, x: Tensor, lengths: Tensor) -> Ragged:  # type: ignore[override]
-        x = x.transpose(0, 1) if self.batch_first else x
-        return Ragged(Ragged(x[: int(lengths.max())], lengths).filled(0.0), lengths)
+def pack_rows(padded: Tensor, lengths: Tensor, batch_first: bool = False) -> tuple[Tensor, Tensor]:
+    """What the kernel behind `pack_padded_sequence` does: the rows step by step, and how many each step has."""
+    padded = padded.transpose(0, 1) if batch_first else padded
+    inside = _inside(lengths, int(lengths.max()))
+    return padded[: len(inside)][inside.to(padded.device)], inside.sum(1)
 
 
-class ReferenceUnpack(Unpack):
-    def forward(self, packed: Ragged) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        padded = packed.filled(self.padding_value)
-        missing = (self.total_length or len(padded)) - len(padded)
-        padded = torch.cat([padded, padded.new_full((missing, *padded.shape[1:]), self.padding_value)])
-        return padded.transpose(0, 1) if self.batch_first else padded, packed.lengths
+def pad_rows(
+    rows: Tensor, batch_sizes: Tensor, batch_first: bool = False, padding: float = 0.0, total_length: int = 0
+) -> tuple[Tensor, Tensor]:
+    """What the kernel behind `pad_packed_sequence` does: the padded batch, longest first, and its lengths."""
+    lengths = (torch.arange(int(batch_sizes[0]))[:, None] < batch_sizes).sum(1)
+    inside = _inside(lengths, max(total_length, len(batch_sizes))).to(rows.device)
+    padded = rows.new_full((*inside.shape, *rows.shape[1:]), padding).index_put((inside,), rows)
+    return padded.transpose(0, 1) if batch_first else padded, lengths
+
+
+def unpacked(packed: PackedSequence) -> tuple[Tensor, Tensor]:
+    """The padded batch and its lengths, in the caller's order, which is that of the states."""
+    padded, lengths = pad_rows(packed.data, packed.batch_sizes)
+    order = packed.unsorted_indices
+    return (padded, lengths) if order is None else (padded[:, order], lengths[order.cpu()])
+
+
+def packed_like(like: PackedSequence, padded: Tensor, lengths: Tensor) -> PackedSequence:
+    """The inverse of `unpacked`."""
+    if (order := like.sorted_indices) is not None:
+        padded, lengths = padded[:, order], lengths[order.cpu()]
+    return PackedSequence(pack_rows(padded, lengths)[0], *like[1:])

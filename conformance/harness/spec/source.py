@@ -12,12 +12,12 @@ from torch import nn
 
 from conformance.harness.files import write_atomically
 
-_IMPORTS = """from collections.abc import Sequence
+IMPORTS = """from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 """
 
@@ -61,5 +61,5 @@ def save_model(model: nn.Module, folder: Path) -> None:
     """Write model.pt and model_source.py. Raises for a model that Python cannot pickle."""
     collector = _Collector()
     collector.dump(model)
-    write_atomically(folder / "model_source.py", "\n\n".join([_IMPORTS, *collector.sources]))
+    write_atomically(folder / "model_source.py", "\n\n".join([IMPORTS, *collector.sources]))
     torch.save(model, folder / "model.pt")

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from conformance.harness.spec.equations import Recurrence, State, Weights
-from conformance.harness.spec.packing import Pack, Ragged, ReferencePack, ReferenceUnpack, Unpack
+from conformance.harness.spec.packing import packed_like, unpacked
 
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
@@ -35,21 +36,23 @@ def _given_or_zeros(state: Any, like: Tensor, shapes: list[tuple[int, ...]]) -> 
 
 
 def _layers_forward(self: Any, input: Any, hx: Any = None) -> tuple[Any, Any]:
-    packed = isinstance(input, Ragged)
+    packed = isinstance(input, PackedSequence)
     unbatched = not packed and input.dim() == 2
     swapped = self.batch_first and not packed and not unbatched
-    x = input.padded if packed else input[:, None] if unbatched else input.transpose(0, 1) if swapped else input
+    x, lengths = unpacked(input) if packed else (input, None)
+    x = x[:, None] if unbatched else x.transpose(0, 1) if swapped else x
     suffixes = ["", "_reverse"][: 1 + self.bidirectional]
     layers = [[_weights(self, f"_l{depth}{suffix}") for suffix in suffixes] for depth in range(self.num_layers)]
     widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + isinstance(self, nn.LSTM)]
     state = _given_or_zeros(hx, x, [(self.num_layers * len(suffixes), x.shape[1], width) for width in widths])
     if unbatched and hx is not None:
         state = tuple(part[:, None] for part in state)
-    lengths = input.lengths if packed else None
     output, state = self.recurrence.stack(x, state, layers, lengths, lambda x: _dropout(self, x))
     if unbatched:
         output, state = output[:, 0], tuple(part[:, 0] for part in state)
-    result = Ragged(output, input.lengths) if packed else output.transpose(0, 1) if swapped else output
+    result = (
+        packed_like(input, output, lengths) if lengths is not None else output.transpose(0, 1) if swapped else output
+    )
     return result, state if len(state) == 2 else state[0]
 
 
@@ -66,8 +69,6 @@ def _override(base: type, forward: Callable[..., Any]) -> type:
 _REFERENCES: dict[type, type] = {
     **{base: _override(base, _layers_forward) for base in (nn.RNN, nn.GRU, nn.LSTM)},
     **{base: _override(base, _cell_forward) for base in (nn.RNNCell, nn.GRUCell, nn.LSTMCell)},
-    Pack: ReferencePack,
-    Unpack: ReferenceUnpack,
 }
 
 

@@ -138,7 +138,7 @@ class _Gated(nn.Module):
 
 class Eager(Target):
     name = "eager"
-    expresses = ~(Need.DYNAMO | Need.GRAPH | Need.ATEN_GRAPH | Need.ONNX_GRAPH)
+    expresses = ~(Need.DYNAMO | Need.GRAPH | Need.ATEN_GRAPH | Need.ONNX_GRAPH | Need.ONNX_FILE)
     runs_on_torch = keeps_nesting = True
     cost = 0.05
 

@@ -32,6 +32,8 @@ class Built:
         self.calls: list[Call] = []
         self.differentiated = False
         self.before_call: Callable[[Inputs], None] = lambda inputs: None
+        self.before_edit: Callable[[Any], None] = lambda results: None
+        self.before_update: Callable[[], None] = lambda: None
         self.before_backward: Callable[[Any, Cotangents, Sequence[str]], None] = lambda *arguments: None
 
     @property
@@ -60,6 +62,16 @@ class Built:
         self.before_backward(results, cotangents, names)
         stages.step += 1
         return self.run_backward(results, inputs, cotangents, names, **options)
+
+    def edit(self, results: Any) -> None:
+        """Write to the first of a call's results."""
+        self.before_edit(results)
+        leaves(results)[0].detach().add_(1)
+
+    def update(self) -> dict[str, Tensor]:
+        """Change every weight in place, and return them by name."""
+        self.before_update()
+        return {name: weight.detach().mul_(-0.9) for name, weight in self.module.named_parameters()}
 
     def run(self, inputs: Inputs) -> Any:
         """A call, with none of the bookkeeping."""

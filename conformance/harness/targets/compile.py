@@ -46,7 +46,7 @@ class Recorder:
 
 
 class CompileTarget(Target):
-    expresses = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS)
+    expresses = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE)
     warms_like = "compile"
     keeps_nesting = True
 

@@ -53,7 +53,7 @@ class Exported:
 class ExportRoute(ArtifactRoute[Exported]):
     """Export, check that the program holds the RNN, then `lower` it."""
 
-    expresses = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON
+    expresses = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES
     warms_like = "export-core"
     keeps_nesting = True
     strict = False
@@ -91,7 +91,7 @@ class Export(ExportRoute):
 
 
 class CoreExport(Export):
-    expresses = ExportRoute.expresses | Need.GRAPH
+    expresses = ExportRoute.expresses | Need.GRADIENTS | Need.GRAPH
 
     def lower(self, program: Any, inputs: Inputs) -> Program:
         return super().lower(program.run_decompositions(), inputs)

@@ -53,7 +53,7 @@ class OnnxFile:
 
 
 class OnnxTarget(ArtifactRoute[OnnxFile]):
-    expresses = Need.DYNAMIC | Need.PYTHON
+    expresses = Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE
 
     def __init__(self, name: str, runtime: Load, exporter: str = "dynamo") -> None:
         super().__init__(name)
@@ -61,6 +61,8 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
             raise ValueError(f"exporter must be 'dynamo' or 'legacy', not {exporter!r}")
         self.runtime, self.exporter = runtime, exporter
         self.warms_like = "onnx" if exporter == "dynamo" else "onnx-legacy"
+        if exporter == "dynamo":  # the legacy one traces, and so takes one branch for good
+            self.expresses |= Need.BRANCHES
 
     def unavailable(self) -> str | None:
         if self.exporter == "legacy" and "dynamo" not in inspect.signature(torch.onnx.export).parameters:

@@ -1,0 +1,89 @@
+"""The weights and inputs of a generated program, from its case's generator."""
+
+import torch
+from torch import Tensor, nn
+
+from conformance.harness.spec.case import Case
+from conformance.harness.spec.config import Config
+from conformance.harness.spec.grammar import Recipe
+from conformance.harness.spec.writing import fixed_lengths, model_class
+
+# The sizes of a dynamic program's example, and of its small calls.
+_EXAMPLE, _SMALL = {"length": 4, "batch": 3}, {"length": 2, "batch": 2}
+_SPIKE = 8
+
+
+def sizes_of(recipe: Recipe, action: str) -> Config:
+    """The config of a call: `l` has the recipe's own sizes, `s` small ones, and `c` those of the example."""
+    sizes = {"c": _EXAMPLE, "s": _SMALL}.get(action)
+    return recipe.config.but(**{name: sizes[name] for name in recipe.varying}) if sizes else recipe.config
+
+
+def dynamic_axes(recipe: Recipe) -> list[dict[int, str]]:
+    """For each input. The list is empty for a static program."""
+    time, state = recipe.config.time_axis, {int(recipe.module != "cell"): "batch"}
+    axes = {"x": {time: "length", 1 - time: "batch"}, "lengths": {0: "batch"}, "h": state, "c": state, "flag": {}}
+    found = [{axis: size for axis, size in axes[name].items() if size in recipe.varying} for name in recipe.input_names]
+    return found if recipe.varying else []
+
+
+def draw_model(case: Case, recipe: Recipe) -> nn.Module:
+    model = case.prepare(model_class(recipe)())
+    with torch.no_grad():
+        for name, state in (*model.named_parameters(recurse=False), *model.named_buffers(recurse=False)):
+            state.copy_(case.randn(*state.shape) / (2 if name == "h0" else 1))
+        for name, weight in model.named_parameters() if recipe.weights == "trained" else ():
+            _as_if_trained(case, name.rpartition(".")[2], weight)
+    return model.train(recipe.training_mode)
+
+
+def _as_if_trained(case: Case, name: str, weight: Tensor) -> None:
+    """Larger biases, a third of the weights pruned, and a few far out. The recurrence stays one that forgets."""
+    chance = torch.rand(weight.shape, generator=case.generator).to(weight.device)
+    if name.startswith("bias_"):
+        weight.mul_(2).add_(0.25)
+    elif name.startswith("weight_"):
+        weight.mul_(chance > 1 / 3).mul_(1.25)
+        if name.startswith("weight_ih"):
+            weight.mul_(1 + 5 * (chance > 0.98))
+
+
+def draw_inputs(case: Case, recipe: Recipe, config: Config, turn: int | None) -> tuple[Tensor, ...]:
+    """For the call of that number, or with None for the example, whose values are ordinary."""
+    lengths = _lengths(case, recipe, config, whole=not turn)
+    drawn = {"x": case.randn(*config.input_shape), "lengths": lengths}
+    drawn |= {name: case.randn(*shape) for name, shape in zip("hc", recipe.state_shapes(config), strict=False)}
+    drawn["flag"] = torch.tensor(turn is None or turn % 2 == 1, device=case.device)
+    if turn is not None:
+        _make_unusual(recipe, config, drawn)
+    return tuple(
+        drawn[name].requires_grad_(recipe.trains and drawn[name].is_floating_point()) for name in recipe.input_names
+    )
+
+
+def _lengths(case: Case, recipe: Recipe, config: Config, whole: bool) -> Tensor:
+    """Mostly long, with a 1 among them. Unless `whole`, none may have the padded length."""
+    if recipe.input == "sequences":
+        return torch.tensor(fixed_lengths(config.length, config.batch))
+    longest = config.length if whole else max(config.length - 1, 1)
+    lengths = torch.randint(1, 2 * longest + 1, (config.batch,), generator=case.generator).clamp(max=longest)
+    lengths[0], lengths[-1] = 1, longest
+    return lengths.sort(descending=True).values if recipe.input == "sorted" else lengths
+
+
+def _make_unusual(recipe: Recipe, config: Config, drawn: dict[str, Tensor]) -> None:
+    x = drawn["x"]
+    steps = x.transpose(0, config.time_axis) if config.batched else x[:, None]  # a view, as (length, batch, features)
+    if recipe.values == "zeros":
+        steps[len(steps) // 2] = steps[:, 1::3] = 0
+        drawn["h"].view(-1, config.state_sizes[0])[::2] = 0
+    elif recipe.values == "spiky":
+        # One feature of a step carries the magnitude, so that no large terms cancel.
+        x.mul_(1 + _SPIKE * (x.abs() == x.abs().amax(-1, keepdim=True)))
+    elif recipe.values == "nan" and recipe.packed:
+        steps[torch.arange(len(steps))[:, None] >= drawn["lengths"]] = torch.nan
+    elif recipe.values == "nan":
+        steps[len(steps) // 2, -1, 0] = torch.nan
+    elif recipe.values == "strided":
+        for name in ("x", *(() if x.is_cuda else recipe.state_names)):  # cuDNN refuses a state that is not contiguous
+            drawn[name] = torch.stack([drawn[name] + 1, drawn[name]], -1)[..., 1]
