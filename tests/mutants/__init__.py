@@ -4,9 +4,29 @@ A fault overrides one piece of the honest target's arithmetic (`Kernel`) or of t
 """
 
 from tests.honest import Runtime
-from tests.mutants import arithmetic, extremes, runtime, training
+from tests.mutants import (
+    arithmetic,
+    combined_inputs,
+    combined_networks,
+    combined_use,
+    escaped,
+    extremes,
+    runtime,
+    training,
+)
 from tests.mutants.registry import MUTANTS
 
-__all__ = ["MUTANTS", "arithmetic", "extremes", "honest", "runtime", "training"]
+__all__ = [
+    "MUTANTS",
+    "arithmetic",
+    "combined_inputs",
+    "combined_networks",
+    "combined_use",
+    "escaped",
+    "extremes",
+    "honest",
+    "runtime",
+    "training",
+]
 
 honest = Runtime("honest")
