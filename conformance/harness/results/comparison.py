@@ -3,6 +3,7 @@
 It needs NumPy alone, since `repro` hands out a copy of this file.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat1
 FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
 ELEMENT_FACTOR = 4
+# Past this many terms, the limit of a sum grows as its rounding does. Half types are added up in float32.
+FREE_TERMS = 512
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
 
 
@@ -32,10 +35,11 @@ class Tolerance:
     limit: int
 
     @classmethod
-    def of(cls, *dtypes: str, gradients: bool = False) -> "Tolerance":
-        """That of the coarsest of these dtypes."""
+    def of(cls, *dtypes: str, gradients: bool = False, terms: int = 1) -> "Tolerance":
+        """That of the coarsest of these dtypes, for values that are sums of so many terms."""
         coarsest = max(dtypes, key=EPS.__getitem__)
-        return cls(EPS[coarsest], LIMITS[coarsest][gradients])
+        growth = math.ceil(math.sqrt(terms / FREE_TERMS)) if coarsest in ("float64", "float32") else 1
+        return cls(EPS[coarsest], LIMITS[coarsest][gradients] * growth)
 
 
 @dataclass

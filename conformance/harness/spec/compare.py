@@ -46,10 +46,12 @@ def comparing(comparisons: Comparisons) -> Iterator[None]:
         _current.reset(token)
 
 
-def tolerance(dtype: torch.dtype, precision: torch.dtype | None = None, gradients: bool = False) -> Tolerance:
+def tolerance(
+    dtype: torch.dtype, precision: torch.dtype | None = None, gradients: bool = False, terms: int = 1
+) -> Tolerance:
     """That of the coarsest dtype that the case, or the target's declaration, allows."""
     allowed = (dtype, precision, _current.get(Comparisons()).precision)
-    return Tolerance.of(*(dtype_name(each) for each in allowed if each), gradients=gradients)
+    return Tolerance.of(*(dtype_name(each) for each in allowed if each), gradients=gradients, terms=terms)
 
 
 def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
@@ -75,7 +77,7 @@ def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool =
         require(not tensor.is_meta, f"{opening}{name} is a meta tensor, which holds no values")
     with attempt(Stage.RUN):  # a device may report its error only now
         found = [as_array(tensor) for tensor in tensors]
-    limits = tolerance(truth.dtype, truth.precision, truth.gradients)
+    limits = tolerance(truth.dtype, truth.precision, truth.gradients, truth.terms)
     comparison = compare(names, found, wanted, limits if values else None)
     if comparison.faults:
         raise Mismatch(opening + "\n".join(comparison.faults), found, limits, comparison.error)

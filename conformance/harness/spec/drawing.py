@@ -10,7 +10,8 @@ from conformance.harness.spec.writing import fixed_lengths, model_class
 
 # The sizes of a dynamic program's example, and of its small calls.
 _EXAMPLE, _SMALL = {"length": 4, "batch": 3}, {"length": 2, "batch": 2}
-_SPIKE = 8
+# What a half type rounds away in a larger one would decide the verdict.
+_SPIKES = {"f64": 8, "f32": 8, "f16": 4, "bf16": 4}
 
 
 def sizes_of(recipe: Recipe, action: str) -> Config:
@@ -79,7 +80,7 @@ def _make_unusual(recipe: Recipe, config: Config, drawn: dict[str, Tensor]) -> N
         drawn["h"].view(-1, config.state_sizes[0])[::2] = 0
     elif recipe.values == "spiky":
         # One feature of a step carries the magnitude, so that no large terms cancel.
-        x.mul_(1 + _SPIKE * (x.abs() == x.abs().amax(-1, keepdim=True)))
+        x.mul_(1 + _SPIKES[config.precision] * (x.abs() == x.abs().amax(-1, keepdim=True)))
     elif recipe.values == "nan" and recipe.packed:
         steps[torch.arange(len(steps))[:, None] >= drawn["lengths"]] = torch.nan
     elif recipe.values == "nan":

@@ -40,7 +40,7 @@ class Recurrence:
 
     def relu(self, x: Tensor) -> Tensor:
         if self.relu_arguments is not None:
-            self.relu_arguments.append(x.flatten())
+            self.relu_arguments.append(x)
         return torch.where(x <= 0, 0.0, x)
 
     def step(self, x: Tensor, state: State, weights: Weights) -> State:
@@ -69,12 +69,14 @@ class Recurrence:
         self, x: Tensor, state: State, weights: Weights, reverse: bool, lengths: Tensor | None
     ) -> tuple[Tensor, State]:
         """One pass over the sequence. Past its own length, a sequence keeps its state."""
-        outputs = {}
+        outputs, steps = {}, x.unbind(0)
+        running = None if lengths is None else (torch.arange(len(x))[:, None] < lengths).to(x.device)[..., None]
         for t in reversed(range(len(x))) if reverse else range(len(x)):
-            stepped = self.step(x[t], state, weights)
-            if lengths is not None:
-                running = (t < lengths).to(x.device)[:, None]
-                stepped = tuple(torch.where(running, new, old) for new, old in zip(stepped, state, strict=True))
+            stepped = self.step(steps[t], state, weights)
+            if running is not None:
+                if self.relu_arguments and self.kind == "relu":  # those of a sequence that has ended do not matter
+                    self.relu_arguments[-1] = self.relu_arguments[-1][running[t, :, 0]]
+                stepped = tuple(torch.where(running[t], new, old) for new, old in zip(stepped, state, strict=True))
             state = stepped
             outputs[t] = state[0]
         return torch.stack([outputs[t] for t in range(len(x))]), state

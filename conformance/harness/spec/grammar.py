@@ -22,7 +22,8 @@ SIZES = {
     "crowded": (5, 1100, 5, 6, 4),
 }
 # Stock PyTorch unrolls a dense sequence of fixed length. Then the passes over a long one share its length, down to this.
-_SHORTEST_LONG, _MOST_LONG_PASSES = 66, 6
+_SHORTEST_LONG = 66
+_MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
 _SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
 # Each letter is an action of `targets/scripts.py`.
 SCRIPTS = {"once": "l", "stream": "sbfbulb", "twins": "ltlts", "edited": "les"}
@@ -111,8 +112,8 @@ def objection(row: Mapping[str, Any]) -> str | None:
     for reason, rule in _RULES:
         if all(row.get(name) in values for name, values in rule.items()):
             return reason
-    if row.get("size") == "long" and _passes(row) > _MOST_LONG_PASSES:
-        return f"a long sequence gets at most {_MOST_LONG_PASSES} passes, by layers, directions, modules and models"
+    if row.get("size") in ("long", "wide") and _passes(row) > _MOST_PASSES:
+        return f"a long or wide input gets at most {_MOST_PASSES} passes, by layers, directions, modules and models"
     return None
 
 

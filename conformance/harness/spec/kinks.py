@@ -24,8 +24,8 @@ def away_from_kinks(oracle: Oracle, draw: Callable[[], Inputs], dtype: torch.dty
         inputs = draw()
         if oracle.kink_distance(*inputs) > margin:
             return inputs
-    for _ in range(_NUDGES):
-        inputs = _nudged(oracle, inputs, margin)
+    for turn in range(1, _NUDGES):
+        inputs = _nudged(oracle, inputs if turn % _DRAWS else draw(), margin)  # nudges can go round in a circle
         if oracle.kink_distance(*inputs) > margin:
             return inputs
     raise HarnessError("No input keeps clear of the relu's kink; the case needs smaller tensors.")

@@ -24,6 +24,7 @@ class Truth:
     gradients: bool = False
     precision: torch.dtype | None = None  # the dtype that the arithmetic may use, if it is coarser than `dtype`
     oracle: "Oracle | None" = field(default=None, compare=False)  # which gave these results, and can judge more
+    terms: int = 1  # in the longest sum behind a value, where the limit is to allow for that
 
 
 class Oracle:
@@ -36,17 +37,29 @@ class Oracle:
         names: Sequence[str] = (),
         *,
         derivatives: bool = False,
+        terms: tuple[int, int] = (1, 1),
     ) -> None:
-        """With `derivatives`, the model's results are themselves gradients, and have the limits of such."""
+        """With `derivatives`, the model's results are themselves gradients, and have the limits of such.
+
+        `terms` are those of `Truth`, for results and for gradients.
+        """
         with shims.suspended():
             self.module = twin(model)
         self.dtype = next(model.parameters()).dtype
         self._names = names or getattr(model, "output_names", ())
-        self.precision, self.derivatives = precision, derivatives
+        self.precision, self.derivatives, self._terms = precision, derivatives, terms
 
     def __call__(self, *inputs: Tensor) -> Truth:
         with shims.suspended(), torch.no_grad():
-            return Truth(self._run(*widen(inputs)), self.dtype, self._names, self.derivatives, self.precision, self)
+            return Truth(
+                self._run(*widen(inputs)),
+                self.dtype,
+                self._names,
+                self.derivatives,
+                self.precision,
+                self,
+                self._terms[0],
+            )
 
     def _run(self, *wide: Tensor) -> Any:
         with compat.packing_kernels(pack_rows, pad_rows):
@@ -66,7 +79,9 @@ class Oracle:
             wide = widen(inputs)
             found = differentiate(self._run(*wide), cotangents, sources(self.module, wide))
         names = [f"the gradient of {name}" for name in found]
-        return Truth(tuple(found.values()), self.dtype, names, gradients=True, precision=self.precision)
+        return Truth(
+            tuple(found.values()), self.dtype, names, gradients=True, precision=self.precision, terms=self._terms[1]
+        )
 
     def sources(self, inputs: Sequence[Tensor]) -> list[str]:
         """The names of the inputs and weights that require a gradient."""
@@ -82,7 +97,7 @@ class Oracle:
             self._run(*wide)
         for recurrence in recurrences:
             recurrence.relu_arguments = None
-        return torch.cat(found)
+        return torch.cat([part.flatten() for part in found])
 
     def kink_distance(self, *inputs: Tensor) -> float:
         """How close to zero the argument of any relu in the recurrences comes, on these inputs."""

@@ -80,5 +80,5 @@ class RecordingSubject(Subject):
             return
         wanted = [as_array(tensor, truth.dtype) for tensor in leaves(truth.values)]
         self._steps[place]["expected"] = [(torch.tensor(array.values), array.dtype) for array in wanted]
-        self._steps[place]["tolerance"] = asdict(tolerance(truth.dtype, truth.precision, truth.gradients))
+        self._steps[place]["tolerance"] = asdict(tolerance(truth.dtype, truth.precision, truth.gradients, truth.terms))
         self._save()

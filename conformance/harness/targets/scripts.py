@@ -71,7 +71,16 @@ class Player:
         if self._turn not in self._models:
             case, recipe = self._case, self._recipe
             model = draw_model(case, recipe)
-            oracle = Oracle(model, names=recipe.output_names, derivatives=recipe.derivative in TRANSFORMS)
+            width, rows = (
+                max(recipe.config.input_size, recipe.config.output_size),
+                recipe.config.length * recipe.config.batch,
+            )
+            oracle = Oracle(
+                model,
+                names=recipe.output_names,
+                derivatives=recipe.derivative in TRANSFORMS,
+                terms=(width, max(width, rows)),
+            )
             example = draw_inputs(case, recipe, sizes_of(recipe, "c"), None)
             self._models[self._turn] = _Live(self._target.build(model, example, dynamic_axes(recipe)), oracle)
         return self._models[self._turn]
