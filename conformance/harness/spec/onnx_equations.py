@@ -13,6 +13,8 @@ import numpy as np
 
 Array = np.ndarray
 Function = Callable[[Array], Array]
+# Stands in for every activation: (index of the direction, index within it, name, function, input) -> output.
+Around = Callable[[int, int, str, Function, Array], Array]
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _SHARED = ("X", "W", "R", "B", "sequence_lens", "initial_h")
@@ -145,6 +147,7 @@ def recurrence(
     clip: float = np.inf,
     input_forget: int = 0,
     linear_before_reset: int = 0,
+    around: Around | None = None,
 ) -> list[Array]:
     """All of a node's outputs, from inputs and attributes under ONNX's names. ValueError if they make no sense."""
     if direction not in PASSES or layout not in (0, 1):
@@ -155,6 +158,8 @@ def recurrence(
     if len(names) != each * len(passes) and (operator, len(names)) != ("RNN", 2):
         raise ValueError(f"a {direction} {operator} needs {each * len(passes)} activations, not {len(names)}")
     functions = activation_functions(names, activation_alpha, activation_beta)
+    if around:
+        functions = [partial(around, *divmod(index, each), names[index], f) for index, f in enumerate(functions)]
     given = _completed(operator, operands, len(passes), layout, hidden_size)
     y, finals = np.zeros((len(given["X"]), *given["initial_h"].shape)), []
     for index, backwards in enumerate(passes):

@@ -1,0 +1,72 @@
+"""What a node's axes mean in ONNX's terms: its attributes, and the inputs and outputs that it has."""
+
+from typing import TYPE_CHECKING, Any
+
+from conformance.harness.spec.onnx_equations import DEFAULT_ACTIVATIONS, INPUTS, OUTPUTS, PASSES
+from conformance.operators.axes import SIZES, parameters
+
+if TYPE_CHECKING:
+    from conformance.operators.nodes import Node
+
+CLIP = 1.25
+# In the reverse direction of a mixed node. Each has the parameters of its key, so an RNN's values go one to each.
+_PARTNERS = {
+    "Relu": "Sigmoid",
+    "Tanh": "Sigmoid",
+    "Sigmoid": "Softsign",
+    "Softsign": "Sigmoid",
+    "Softplus": "Softsign",
+    "LeakyRelu": "Elu",
+    "Elu": "LeakyRelu",
+    "ThresholdedRelu": "Elu",
+    "Affine": "ScaledTanh",
+    "ScaledTanh": "HardSigmoid",
+    "HardSigmoid": "ScaledTanh",
+}
+# For the first direction and the second: far from each other and from the defaults, and exact in every dtype.
+_VALUES = {
+    "Affine": {"alpha": (0.5, 0.25), "beta": (0.125, 0.5)},
+    "LeakyRelu": {"alpha": (0.375, 0.875)},
+    "ThresholdedRelu": {"alpha": (0.375, 0.75)},
+    "ScaledTanh": {"alpha": (0.5, 0.875), "beta": (1.5, 0.625)},
+    "HardSigmoid": {"alpha": (0.5, 0.125), "beta": (0.25, 0.75)},
+    "Elu": {"alpha": (0.25, 1.5)},
+}
+
+
+def attributes_of(node: "Node") -> dict[str, Any]:
+    plain: dict[str, Any] = {"direction": "forward", "layout": 0, "input_forget": 0, "linear_before_reset": 0}
+    chosen = {name: type(value)(node.axes[name]) for name, value in plain.items() if name in node.axes}
+    if node.opset < 14:
+        del chosen["layout"]
+    attributes = {name: value for name, value in chosen.items() if node.spelling == "explicit" or value != plain[name]}
+    if node.spelling != "no-hidden-size":
+        attributes["hidden_size"] = SIZES[node.size].hidden
+    if node.clip != "absent":
+        attributes["clip"] = CLIP
+    if node.activation != "default" or node.spelling == "explicit":
+        attributes |= _activations(node)
+    return attributes
+
+
+def _activations(node: "Node") -> dict[str, list[Any]]:
+    lists: dict[str, list[Any]] = {"activations": [], "activation_alpha": [], "activation_beta": []}
+    for index in range(len(PASSES[node.direction])):
+        names = list(DEFAULT_ACTIVATIONS[node.operator])
+        if node.slot:
+            place = 0 if node.operator == "RNN" else ("gates", "candidate", "output").index(node.slot)
+            names[place] = _PARTNERS[node.activation] if index and node.mixed else node.activation
+        lists["activations"] += names
+        for name in names if node.alpha_beta in ("given", "padded") else ():
+            for key in parameters(node.activation if node.alpha_beta == "padded" else name):
+                lists[f"activation_{key}"].append(_VALUES[name][key][index] if name in _VALUES else 0.0)
+    return {name: values for name, values in lists.items() if values}
+
+
+def inputs_of(node: "Node") -> list[str]:
+    present = {"B": node.bias, "sequence_lens": node.sequence_lens != "absent", "P": node.peepholes}
+    return [name for name in INPUTS[node.operator] if (node.axes | present).get(name, True)]
+
+
+def outputs_of(node: "Node") -> list[str]:
+    return [name for name in OUTPUTS[node.operator] if node.axes[name.lower()]]
