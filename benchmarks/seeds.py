@@ -62,8 +62,8 @@ def main() -> int:
     jobs = [
         job
         for job in plan.jobs
-        if not plan.expectations.lookup(job.case, job.target)
-        and not job.case.startswith(("meta/kernels/", "rnn/properties/"))
+        if not plan.expectations.lookup(*job.key, job.axes)
+        and not job.case.startswith(("meta/kernels/", "rnn/properties/", "rnn/programs/"))
         and not (job.target == "compile" and job.case.startswith("guards/"))
     ]
     for name in dict.fromkeys(name for job in jobs for name in lineage(job)):

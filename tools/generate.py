@@ -48,8 +48,8 @@ def faults() -> str:
     for file in sorted(SHIPPED.glob("*.toml")):
         entries = validated(ExpectationFile, read_toml(file), file).expect
         for position, entry in enumerate(entries):
-            covered = [job for job in jobs if entry.covers(job.case, job.target)]
-            own = [job for job in covered if not any(e.covers(job.case, job.target) for e in entries[:position])]
+            covered = [job for job in jobs if entry.covers(*job.key, job.axes)]
+            own = [job for job in covered if not any(e.covers(*job.key, job.axes) for e in entries[:position])]
             if job := next(iter(own or covered), None):
                 shim = f" --shim {entry.shim}" if entry.shim and not entry.shim.startswith("!") else ""
                 only = [f"{name} {specifier}" for name, specifier in entry.versions.items()]

@@ -24,7 +24,7 @@ from conformance.harness.errors import UsageError
 PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel holds the data inside the package; a checkout holds it beside the package.
 FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
-SUITES = ("rnn", "guards", "meta")
+SUITES = ("rnn", "guards", "meta", "operators")
 MAX_BYTES, MAX_DEPTH = 256 * 2**20, 32
 _LEAST_FREE_BYTES = 4 * 2**20
 _STRINGS_AND_COMMENTS = re.compile(r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '[^'\n]*+'?  |  \#.*  """, re.VERBOSE)

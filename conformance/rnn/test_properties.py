@@ -1,38 +1,35 @@
-"""Drawn configurations, and laws that need no oracle. Draws can change with Hypothesis, so none is scored."""
+"""Drawn programs, and laws that need no oracle. Draws can change with Hypothesis, so none is scored."""
 
 import functools
+from dataclasses import replace
 
 import torch
 
-from conformance.harness.kit import (
-    Outcome,
-    Truth,
-    assert_conforms,
-    cases,
-    check_values,
-    each_kind,
-    leaves,
-    wrap,
-)
-from conformance.harness.spec.strategies import configs, sample
+from conformance.harness.kit import Need, Truth, assert_conforms, cases, check_values, each_kind, leaves, wrap
+from conformance.harness.spec.grammar import AXES
+from conformance.harness.spec.strategies import recipes
+from conformance.harness.targets.scripts import play
+from conformance.harness.targets.searching import for_all, for_all_scripts
 from conformance.rnn.test_packed import Padded
 
+# A law makes a program of its own, and takes only the network from the grammar.
+NETWORKS = {
+    **{name: values[:1] for name, values in AXES.items() if name not in ("direction", "bias", "layout")},
+    **{"layers": (1, 2), "size": ("custom",), "state": ("given", "absent"), "longest": 4, "widest": 20},
+}
+# The programs that cost little. The frozen cover has the large ones.
+QUICK = {"size": ("custom", "tiny", "ones", "aligned"), "longest": 4, "widest": 20}
 
-def for_drawn_configs(count, **fixed):
-    """Run a requirement on `count` drawn configs of the case's type, with some of their fields fixed."""
+
+def for_drawn_configs(**fixed):
+    """Run a requirement on drawn networks of the case's type, with some fields of their config fixed."""
 
     def decorate(requirement):
         @functools.wraps(requirement)
         def run(case, target):
-            strategy = configs([case.config.kind], ["f32"], longest=4, deepest=2, widest=20)
-            for config in (drawn.but(**fixed) for drawn in sample(strategy, count, case.entropy)):
-                torch.compiler.reset()
-                try:
-                    requirement(case.but(config=config), target)
-                    target.demand_evidence()
-                except Outcome as outcome:
-                    outcome.message += f"\nwith {config.label}"
-                    raise
+            drawn = recipes(**{**NETWORKS, "type": [case.config.kind]})
+            drawn = drawn.map(lambda recipe: replace(recipe, config=recipe.config.but(**fixed)))
+            for_all(case, target, drawn, lambda case, recipe: requirement(case, target), shown=False)
 
         return run
 
@@ -71,15 +68,31 @@ def part_of(case, rnn, suffix, **changes):
 PLAIN = {"batched": True, "batch_first": False, "given_state": True}
 
 
+ANY_PROGRAM = dict.fromkeys(["dtype", "module", "input", "gradients", "dynamic"])
+
+
+@cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)
+def test_programs(case, target):
+    """Any drawn program that the route can express follows the equations."""
+    drawn = recipes(target.target.expresses, type=[case.config.kind], **QUICK)
+    for_all(case, target, drawn, lambda case, recipe: play(case, target, recipe), shown=True)
+
+
+@cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)
+def test_scripts(case, target):
+    """So does any order of calls, backward passes, edits and updates, on one model or two."""
+    for_all_scripts(case, target, recipes(target.target.expresses, type=[case.config.kind], script=["once"], **QUICK))
+
+
 @cases(unscored(main=["lstm"]))
-@for_drawn_configs(3)
+@for_drawn_configs()
 def test_oracle(case, target):
     """Any drawn configuration follows the documented recurrence."""
     check_values(target, case.model(), case.inputs(), case.inputs())
 
 
 @cases(unscored(main=["lstm"]))
-@for_drawn_configs(1, **PLAIN, bidirectional=False)
+@for_drawn_configs(**PLAIN, bidirectional=False)
 def test_chunks(case, target):
     """Two chunks, with the state fed back, equal the whole."""
     model, (x, *state) = case.model(), case.inputs(length=2 * case.config.length)
@@ -92,7 +105,7 @@ def test_chunks(case, target):
 
 
 @cases(unscored(main=["gru"]))
-@for_drawn_configs(1, **PLAIN, batch=6)
+@for_drawn_configs(**PLAIN, batch=6)
 def test_batch_order(case, target):
     """Reordering the batch reorders the results, and changes nothing else."""
     inputs, order = case.inputs(), [3, 0, 5, 1, 4, 2]
@@ -102,7 +115,7 @@ def test_batch_order(case, target):
 
 
 @cases(unscored(main=["gru"]), axes={"input": "packed"})
-@for_drawn_configs(1, **PLAIN, length=4, batch=3)
+@for_drawn_configs(**PLAIN, length=4, batch=3)
 def test_padding(case, target):
     """What lies in the padding of a packed batch never reaches a result."""
     x, lengths = case.inputs()[0], torch.tensor([2, 4, 1])
@@ -113,7 +126,7 @@ def test_padding(case, target):
 
 
 @cases(unscored(main=["relu"]))
-@for_drawn_configs(1, **PLAIN, layers=2, bidirectional=False)
+@for_drawn_configs(**PLAIN, layers=2, bidirectional=False)
 def test_stacked(case, target):
     """Two stacked layers equal two single layers in a chain."""
     model, (x, *state) = case.model(), case.inputs()
@@ -126,7 +139,7 @@ def test_stacked(case, target):
 
 
 @cases(unscored(main=["tanh"]))
-@for_drawn_configs(1, **PLAIN, layers=1, bidirectional=True)
+@for_drawn_configs(**PLAIN, layers=1, bidirectional=True)
 def test_two_passes(case, target):
     """A bidirectional layer equals a pass over the sequence beside a pass over its reverse."""
     model, (x, *state) = case.model(), case.inputs()

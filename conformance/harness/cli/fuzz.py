@@ -18,7 +18,7 @@ def fuzz(
     seed: Annotated[int | None, Option(metavar="N", help="Repeat an earlier search (default: a new one).")] = None,
     out: options.OutFolder = None,
 ) -> None:
-    """Search drawn configurations for a failure, shrink it, and save it. Exits 1 if one was found."""
+    """Search generated programs for a failure, shrink it, and save it. Exits 1 if one was found."""
     if not minutes > 0:
         raise UsageError(f"--minutes must be above 0, not {minutes:g}.")
     from conformance.harness.planning.settings import Settings

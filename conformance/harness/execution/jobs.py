@@ -18,6 +18,7 @@ class Job(BaseModel):
     plug_ins: bool = False  # whether the installed device plug-ins are loaded
     warm_up: str | None = None  # the built-in target whose warm-up serves this one
     axes: dict[str, Any] = {}
+    program: str | None = None  # the source of a generated one
     scored: bool = True
     cost: float = 0
     unavailable: str | None = None
@@ -50,6 +51,7 @@ class Job(BaseModel):
             stage=stage,
             message=message.encode(errors="backslashreplace").decode(),
             seconds=round(seconds, 3),
+            program=self.program if verdict.counts_against else None,
             **measured,
         )
 

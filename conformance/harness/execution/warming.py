@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import suppress
+from random import Random
 
 from conformance import shims
 from conformance.harness.execution.jobs import Job
@@ -48,12 +49,14 @@ def warm_up(name: str) -> bool:
 
 
 def _load_the_suite() -> None:
+    from hypothesis import find
+
     from conformance.harness.execution import execute  # noqa: F401
     from conformance.harness.spec.catalog import catalog
-    from conformance.harness.spec.strategies import configs, sample
+    from conformance.harness.spec.strategies import UNHURRIED, recipes
 
     catalog()
-    sample(configs(), 1, entropy=0)
+    find(recipes(), lambda recipe: True, settings=UNHURRIED, random=Random(0))
 
 
 def _exercise(name: str) -> None:

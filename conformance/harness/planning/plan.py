@@ -16,7 +16,6 @@ from conformance.harness.results.baseline import Baseline
 from conformance.harness.results.expectations import Expectations
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.shards import split
-from conformance.shims import Claim
 
 
 class Plan(BaseModel):
@@ -28,7 +27,6 @@ class Plan(BaseModel):
     whole_level: set[Key]  # what this shard would hold with no filter
     expectations: Expectations
     baseline: Baseline | None
-    claims: list[Claim]
     case_ids: set[str]
     code: dict[str, str]
     report: Report  # with no results yet
@@ -77,7 +75,6 @@ def make_plan(settings: Settings) -> Plan:
         whole_level=whole_level,
         expectations=expectations,
         baseline=baseline,
-        claims=found.claims,
         case_ids=found.case_ids,
         code=found.code,
         report=report,

@@ -8,7 +8,6 @@ from conformance.harness.execution.jobs import Job, Key
 from conformance.harness.planning.digests import code_digests
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Environment, TargetInfo
-from conformance.shims import Claim
 
 
 @dataclass
@@ -18,7 +17,6 @@ class Survey:
     environment: Environment
     targets: list[TargetInfo]
     shims: list[str]
-    claims: list[Claim]
     case_ids: set[str]  # of the whole suite
     code: dict[str, str]  # digests of the code that verdicts depend on
 
@@ -44,7 +42,6 @@ def survey_here(settings: Settings) -> Survey:
         environment.describe_environment(settings, targets.values()),
         [environment.describe_target(reference, target, settings.level) for reference, target in targets.items()],
         [shim.name for shim in applied],
-        [Claim(list(claim.cases), list(claim.targets)) for shim in applied for claim in shim.claims],
         set(catalog()),
         code_digests(),
     )

@@ -1,7 +1,7 @@
 """Known failures of the built-in targets, and the versions and CPUs under which each holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,6 +19,8 @@ from conformance.harness.results.verdicts import Stage, Verdict
 SHIPPED = FIXTURES / "expectations"
 
 Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Value = bool | int | float | str
+Values = Annotated[list[Value], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 Globs = Annotated[Words, AfterValidator(lambda globs: [_checked(glob) for glob in globs])]
 Specifier = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 Pattern = Annotated[str, AfterValidator(lambda text: _compiled(text).pattern)]
@@ -60,10 +62,15 @@ class Expectation(_Table):
     shim: str | None = Field(default=None, description="A shim that must be on, or with a leading ! must be off.")
     build: str | None = Field(default=None, description="The build of torch: cpu, cuda or rocm.")
     device: Words = Field(default=[], description="Types of device: one of those named, and none with a leading !.")
+    axes: dict[str, Values] = Field(default={}, description="For each of these axes, the values that a case may have.")
     message: Pattern | None = Field(default=None, description="A regular expression that the message must contain.")
 
-    def covers(self, case: str, target: str) -> bool:
-        return matches(target, *self.target) and matches(case, *self.case)
+    def covers(self, case: str, target: str, axes: Mapping[str, Any]) -> bool:
+        suits = all(
+            str(axes.get(name.lower())).lower() in (str(value).lower() for value in values)
+            for name, values in self.axes.items()
+        )
+        return matches(target, *self.target) and matches(case, *self.case) and suits
 
     def holds(self, versions: dict[str, Version], environment: Environment, shims: Sequence[str]) -> bool:
         conditions = [
@@ -121,15 +128,24 @@ class Expectations(BaseModel):
         entries = [e for file in files for e in file.expect if e.holds(versions, environment, shims)]
         return cls(entries=entries, notes=notes)
 
-    def lookup(self, case: str, target: str) -> Expected | None:
+    def lookup(self, case: str, target: str, axes: Mapping[str, Any]) -> Expected | None:
         for entry in self.entries:
-            if entry.covers(case, target):
+            if entry.covers(case, target, axes):
                 return Expected(**entry.model_dump(include=set(Expected.model_fields)))
         return None
 
+    def explains(self, result: Result) -> bool:
+        """Whether any entry has this failure. A drawn program may hold several faults, of which any may show first."""
+        return any(
+            entry.covers(result.case, result.target, result.axes)
+            and entry.verdict == result.verdict
+            and re.search(entry.message or "", result.message)
+            for entry in self.entries
+        )
+
     def judge(self, result: Result, must_pass: bool = False) -> Result:
         """The result with what was expected of it, and whether it differs. A skipped case tells nothing."""
-        expected = None if must_pass else self.lookup(result.case, result.target)
+        expected = None if must_pass else self.lookup(result.case, result.target, result.axes)
         if expected is None:
             differs = result.verdict not in (Verdict.PASS, Verdict.BLOCKED)
         else:

@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 from conformance.harness.files import read_json, validated, write_atomically
 from conformance.harness.results.verdicts import Level, Score, Stage, Verdict
 
+OPERATORS = "operators/"
+
 
 class Expected(BaseModel):
     """What a run was held to for one case, where that was something other than a pass."""
@@ -31,7 +33,7 @@ class Result(BaseModel):
     stage: Stage
     message: str
     seconds: float = Field(allow_inf_nan=False)
-    scored: bool = Field(default=True, description="False for drawn cases, which are reported apart from the score.")
+    scored: bool = Field(default=True, description="False for drawn cases and open questions, which stand apart.")
     seed: int = 0
     expected: Expected | None = None
     differs: bool = Field(default=False, description="Whether this result made the run fail.")
@@ -42,6 +44,7 @@ class Result(BaseModel):
         allow_inf_nan=False,
         description="In eps, that of the comparison which failed, or else which came closest to its limit.",
     )
+    program: str | None = Field(default=None, description="A generated program that failed, as PyTorch source.")
     limit: int | None = Field(default=None, description="The limit of that comparison, in eps.")
 
     @property
@@ -130,4 +133,9 @@ class Report(BaseModel):
 
 
 def score(results: Iterable[Result]) -> Score:
-    return Score.of(result.verdict for result in results if result.scored)
+    """Of the cases that start in PyTorch."""
+    return Score.of(result.verdict for result in results if result.scored and not result.case.startswith(OPERATORS))
+
+
+def operator_score(results: Iterable[Result]) -> Score:
+    return Score.of(result.verdict for result in results if result.scored and result.case.startswith(OPERATORS))

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from conformance.harness.results.report import Report, Result, score
+from conformance.harness.results.report import Report, Result, operator_score, score
 from conformance.harness.results.text import cause, explain, printable, versions
 from conformance.harness.results.verdicts import Score, Verdict
 
@@ -109,12 +109,17 @@ def _print_scores(console: Console, report: Report) -> None:
         table.add_section()
         totals = [score(by_target[name]) for name in group]
         table.add_row("score", *(total.percent for total in totals), style="bold")
+        nodes = [operator_score(by_target[name]) for name in group]
+        if any(total.counted for total in nodes):
+            table.add_row(
+                "operators' score", *(total.percent if total.counted else "-" for total in nodes), style="bold"
+            )
         for apart in ("blocked", "skipped"):
             if any(getattr(total, apart) for total in totals):
                 table.add_row(apart, *(str(getattr(total, apart)) for total in totals))
         console.print(table)
     if any(topic.endswith("*") for topic in topics):
-        console.print("* drawn cases, reported apart from the score\n")
+        console.print("* drawn cases and open questions, reported apart from the scores\n")
 
 
 def _fit(names: list[str], width: int) -> list[list[str]]:

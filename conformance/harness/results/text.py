@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from conformance.harness.results.report import Report, Result
+from conformance.harness.results.report import Report, Result, operator_score
 from conformance.harness.results.verdicts import Score
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,6 +21,8 @@ def headline(result: Result) -> str:
 def explain(report: Report, result: Result) -> str:
     """What happened, what was expected in its place, and how to see it again."""
     lines = result.message.splitlines()
+    if result.program:
+        lines += ["program:", textwrap.indent(result.program, "  ")]
     if result.expected:
         expected = result.expected
         stage = f" ({expected.stage})" if expected.stage else ""
@@ -51,6 +53,8 @@ def single_line(text: str) -> str:
 def qualifiers(report: Report, target: str, total: Score) -> list[str]:
     """Whatever a reader must know to weigh a target's score."""
     notes = [note for info in report.targets if info.name == target for note in [*info.declared, info.narrowed] if note]
+    if (nodes := operator_score(r for r in report.results if r.target == target)).counted:
+        notes.append(f"ONNX operators {nodes.percent} ({nodes.fraction})")
     if report.shims:
         notes.append(f"shims: {' '.join(report.shims)}")
     notes += [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]

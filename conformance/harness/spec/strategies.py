@@ -1,53 +1,51 @@
-"""Hypothesis strategies for configs. They shrink towards one small layer with default options."""
+"""Hypothesis strategies for the grammar. They shrink towards one call of one small layer with default options."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import HealthCheck, reject, settings
 from hypothesis import strategies as st
 
-from conformance.harness.spec.config import DTYPES, KINDS, Config
+from conformance.harness.spec.case import Need
+from conformance.harness.spec.grammar import ACTIONS, AXES, Recipe, needs_of, objection
 
 UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_health_check=list(HealthCheck))
+# Sizes and scripts are drawn freely too, and not only from their named classes.
+_CHOICES = {**AXES, "size": ("custom", *AXES["size"]), "script": (*AXES["script"], "custom")}
+_LONGEST_SCRIPT = 10
 
 
 @st.composite
-def configs(
-    draw: st.DrawFn,
-    kinds: Sequence[str] = KINDS,
-    precisions: Sequence[str] = ("f32", *(name for name in DTYPES if name != "f32")),
-    longest: int = 12,
-    deepest: int = 4,
-    widest: int = 70,
-) -> Config:
-    kind = draw(st.sampled_from(kinds))
+def recipes(
+    draw: st.DrawFn, route: Need = ~Need.NOTHING, longest: int = 12, widest: int = 70, **limited: Sequence[Any]
+) -> Recipe:
+    """Any program that `route` can express. An axis that is named takes only the values that are given for it."""
+    row: dict[str, Any] = {}
+    for name in sorted(AXES, key=lambda name: name not in limited):
+        options = limited.get(name, _CHOICES[name])
+        options = [
+            value for value in options if needs_of(more := {**row, name: value}) in route and not objection(more)
+        ]
+        if not options:
+            reject()
+        # Half of the draws are plain, or nearly every program would hold some feature that ends it early.
+        row[name] = draw(st.sampled_from(options)) if len(options) > 1 and draw(st.booleans()) else options[0]
+    sizes = draw(_sizes(row["type"], longest, widest)) if row["size"] == "custom" else {}
+    actions = None
+    if row["script"] == "custom":
+        actions = "l" + "".join(draw(st.lists(st.sampled_from(ACTIONS), min_size=1, max_size=_LONGEST_SCRIPT)))
+    recipe = Recipe.of(row, actions, **sizes)
+    return reject() if objection(recipe.row) else recipe
+
+
+@st.composite
+def _sizes(draw: st.DrawFn, kind: str, longest: int, widest: int) -> dict[str, int]:
     hidden_size = draw(st.integers(2 if kind == "lstmp" else 1, widest))
-    return Config(
-        kind,
-        bidirectional=draw(st.booleans()),
-        layers=draw(st.integers(1, deepest)),
-        precision=draw(st.sampled_from(precisions)),
-        bias=not draw(st.booleans()),
-        batch_first=draw(st.booleans()),
-        batched=draw(st.integers(0, 4)) < 4,
-        given_state=not draw(st.booleans()),
-        length=draw(st.integers(1, longest)),
-        batch=draw(st.integers(1, widest)),
+    return {
+        "length": draw(st.integers(1, longest)),
+        "batch": draw(st.integers(1, widest)),
         # Weights scale with the hidden size alone, so a far wider input would only measure amplified rounding.
-        input_size=draw(st.integers(1, min(widest, 4 * hidden_size))),
-        hidden_size=hidden_size,
-        projection=draw(st.integers(1, hidden_size - 1)) if kind == "lstmp" else Config.projection,
-    )
-
-
-def sample(strategy: st.SearchStrategy[Config], count: int, entropy: int) -> list[Config]:
-    """Seeded draws, without the first, which is always the smallest."""
-    drawn: list[Config] = []
-
-    @seed(entropy)
-    @settings(UNHURRIED, max_examples=count + 1, phases=[Phase.generate])
-    @given(strategy)
-    def collect(config: Config) -> None:
-        drawn.append(config)
-
-    collect()
-    return drawn[-count:]
+        "input_size": draw(st.integers(1, min(widest, 4 * hidden_size))),
+        "hidden_size": hidden_size,
+        **({"projection": draw(st.integers(1, hidden_size - 1))} if kind == "lstmp" else {}),
+    }

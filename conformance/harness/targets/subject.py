@@ -16,6 +16,7 @@ from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target,
 from conformance.harness.targets.built import Built
 from conformance.harness.targets.compile import CompileTarget, Recorder
 from conformance.harness.targets.declarations import Declarations
+from conformance.harness.targets.onnx import OnnxFile, OnnxTarget
 from conformance.harness.targets.witness import left_to_pytorch
 
 
@@ -55,6 +56,15 @@ class Subject:
                 if name in before and not torch.equal(buffer, before[name]):
                     buffer.copy_(before[name])
         return self.keep(model, program)
+
+    def load(self, artifact: OnnxFile) -> Built:
+        """For cases that need `Need.ONNX_FILE`, and so have no model."""
+        if not isinstance(self.target, OnnxTarget):
+            raise HarnessError("Only an ONNX target can express a case with Need.ONNX_FILE.")
+        stages.step += 1
+        with in_target(Stage.VALIDATE):
+            program = self.target.load(artifact)
+        return self.keep(None, program)
 
     def compiler(self, **settings: bool) -> Compiler:
         """For cases that need Dynamo. The settings are those of `CompileTarget.compile`."""

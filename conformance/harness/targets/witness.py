@@ -98,7 +98,7 @@ class _Repetition:
         """For a law that uses no oracle. A model with dropout or a state of its own need not repeat its values."""
         model, first = self._built.model, leaves(earlier)
         require(all(isinstance(end, Tensor) for end in first), f"{_CONTEXT}: the result is {outline(earlier)}")
-        repeats = isinstance(model, nn.Module) and not model.training and not any(True for _ in model.buffers())
+        repeats = model is None or (isinstance(model, nn.Module) and not model.training and not list(model.buffers()))
         dtype = next((tensor.dtype for tensor in first if tensor.is_floating_point()), torch.float32)
         truth = Truth(tuple(widen(first)), dtype)
         self._built.before_call(inputs)

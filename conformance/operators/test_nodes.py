@@ -1,0 +1,40 @@
+"""Files that hold one hand-built RNN, GRU or LSTM node. They are scored apart from the cases that start in PyTorch."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from conformance.harness.kit import Case, Config, Need, Truth, assert_conforms, cases
+from conformance.harness.spec.config import DTYPES, dtype_name
+from conformance.harness.targets.arrays import to_tensor
+from conformance.harness.targets.onnx import OnnxFile
+from conformance.operators.nodes import frozen_nodes
+
+PRECISIONS = {dtype_name(dtype): label for label, dtype in DTYPES.items()}
+SMOKE = ("gru-bi", "lstm-reverse", "lstm-forward-peepholes", "rnn-forward-relu")
+
+
+def node_case(node):
+    """Its config tells only the dtype, which a target may have declared that it lacks."""
+    config = Config("gru", precision=PRECISIONS[node.dtype])
+    axes = {**dict.fromkeys(config.axes), **node.axes, "dtype": config.precision, "module": "node", "input": None}
+    axes |= {"dynamic": node.dynamic != "none", "dynamic_sizes": node.dynamic}
+    needs = Need.ONNX_FILE | (Need.NOTHING if node.dynamic == "none" else Need.DYNAMIC)
+    return Case(
+        node.label, config, needs, node.label in SMOKE, scored=not node.unclear, arguments={"node": node}, own_axes=axes
+    )
+
+
+@cases(map(node_case, frozen_nodes()))
+def test_nodes(case, target, node):
+    """A node computes what the ONNX specification says, whatever its attributes, operands, dtype and opset."""
+    model, calls = node.build(np.random.default_rng(case.entropy))
+    folder = tempfile.TemporaryDirectory()
+    path = Path(folder.name, "model.onnx")
+    path.write_bytes(model.SerializeToString())
+    built = target.load(OnnxFile(path, calls[0].names, folder))
+    for number, call in enumerate(calls, 1):
+        truth = Truth(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
+        assert_conforms(built(*map(to_tensor, call.inputs)), truth, f"call {number}")
