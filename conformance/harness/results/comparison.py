@@ -3,7 +3,6 @@
 It needs NumPy alone, since `repro` hands out a copy of this file.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,8 +15,6 @@ LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat1
 FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
 ELEMENT_FACTOR = 4
-# Past this many terms, the limit of a sum grows as its rounding does. Half types are added up in float32.
-FREE_TERMS = 512
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
 
 
@@ -27,6 +24,7 @@ class Array:
 
     values: np.ndarray
     dtype: str
+    growth: int = 1  # of a true value's limit, where that value is a long sum
 
 
 @dataclass(frozen=True)
@@ -35,18 +33,17 @@ class Tolerance:
     limit: int
 
     @classmethod
-    def of(cls, *dtypes: str, gradients: bool = False, terms: int = 1) -> "Tolerance":
-        """That of the coarsest of these dtypes, for values that are sums of so many terms."""
+    def of(cls, *dtypes: str, gradients: bool = False) -> "Tolerance":
+        """That of the coarsest of these dtypes."""
         coarsest = max(dtypes, key=EPS.__getitem__)
-        growth = math.ceil(math.sqrt(terms / FREE_TERMS)) if coarsest in ("float64", "float32") else 1
-        return cls(EPS[coarsest], LIMITS[coarsest][gradients] * growth)
+        return cls(EPS[coarsest], LIMITS[coarsest][gradients])
 
 
 @dataclass
 class Comparison:
     #: A line for each array that is wrong. None are, if it is empty.
     faults: list[str] = field(default_factory=list)
-    #: The largest error, in the units of the limit. None if no finite values were compared.
+    #: The largest error, in eps and over its array's growth. None if no finite values were compared.
     error: float | None = None
 
 
@@ -78,7 +75,7 @@ def _form_fault(got: Array, expected: Array) -> str | None:
 
 def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[str | None, float | None]:
     """What is wrong, if anything, and the error: that of the whole, or the worst element's over its factor."""
-    expected, limit = wanted.values, tolerance.limit
+    expected, limit = wanted.values, tolerance.limit * wanted.growth
     if wanted.dtype not in EPS:
         return None if np.array_equal(got, expected) else f"is {got.tolist()}, expected {expected.tolist()}", None
     got, expected = got.astype(np.float64), expected.astype(np.float64)
@@ -92,10 +89,10 @@ def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[
     scale = max(_rms(expected[finite]), FLOOR)
     overall = _rms(np.asarray(distance)[finite]) / scale
     each = distance / np.maximum(np.where(finite, np.abs(expected), 0.0), scale)
-    error = float(np.nan_to_num(max(overall, each.max() / ELEMENT_FACTOR)))
+    error = float(np.nan_to_num(max(overall, each.max() / ELEMENT_FACTOR))) / wanted.growth
     if overall > limit:
         return f"is off by {overall:.3g} eps, limit {limit}; worst {_at(each, got, expected)}", error
-    if error > limit:
+    if error > tolerance.limit:
         place = _at(each, got, expected)
         return f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * limit}; {place}", error
     return None, error

@@ -1,9 +1,11 @@
 """Holding a target's tensors to the truth: their structure here, and the rest by the comparison on arrays."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -14,8 +16,11 @@ from conformance.harness.results.comparison import Array, Tolerance, compare
 from conformance.harness.results.outcome import Mismatch, attempt, require
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.config import dtype_name
-from conformance.harness.spec.oracle import Truth
+from conformance.harness.spec.oracle import Sum, Truth
 from conformance.harness.spec.trees import Flat, leaves, outline
+
+# The usual limits have room for sums up to these sizes.
+_FREE_TERMS, _FREE_STEPS = 512, 8
 
 
 @dataclass
@@ -46,12 +51,10 @@ def comparing(comparisons: Comparisons) -> Iterator[None]:
         _current.reset(token)
 
 
-def tolerance(
-    dtype: torch.dtype, precision: torch.dtype | None = None, gradients: bool = False, terms: int = 1
-) -> Tolerance:
+def tolerance(dtype: torch.dtype, precision: torch.dtype | None = None, gradients: bool = False) -> Tolerance:
     """That of the coarsest dtype that the case, or the target's declaration, allows."""
     allowed = (dtype, precision, _current.get(Comparisons()).precision)
-    return Tolerance.of(*(dtype_name(each) for each in allowed if each), gradients=gradients, terms=terms)
+    return Tolerance.of(*(dtype_name(each) for each in allowed if each), gradients=gradients)
 
 
 def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
@@ -62,6 +65,19 @@ def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
     return Array(values.numpy(force=True), dtype_name(tensor.dtype))
 
 
+def true_arrays(truth: Truth) -> list[Array]:
+    pairs = zip(leaves(truth.values), chain(truth.sums, repeat(Sum())), strict=False)
+    return [replace(as_array(tensor, truth.dtype), growth=_growth(truth, added)) for tensor, added in pairs]
+
+
+def _growth(truth: Truth, added: Sum) -> int:
+    """A sum's rounding error grows with the root of how often it is rounded. Half types add up in float32."""
+    eps = torch.finfo(truth.dtype).eps
+    if truth.dtype.itemsize == 2:
+        return math.ceil(math.sqrt(added.steps / _FREE_STEPS))
+    return math.ceil(math.sqrt(added.terms / _FREE_TERMS)) if tolerance(truth.dtype, truth.precision).eps == eps else 1
+
+
 @shims.suspended()
 def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool = True) -> None:
     """The verdict is `wrong` unless `got` is what the oracle says. `context` tells which call this was."""
@@ -69,7 +85,7 @@ def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool =
     opening, comparisons = f"{context}: " if context else "", _current.get(Comparisons())
     if values:
         comparisons.listener(got, truth)
-    tensors, wanted = leaves(got), [as_array(tensor, truth.dtype) for tensor in leaves(truth.values)]
+    tensors, wanted = leaves(got), true_arrays(truth)
     shape_of = outline(tuple(leaves(truth.values)) if isinstance(got, Flat) else truth.values)
     require(outline(got) == shape_of, f"{opening}the result has the structure {outline(got)}, expected {shape_of}")
     names = [*truth.names, *(f"result {index}" for index in range(len(truth.names), len(wanted)))][: len(wanted)]
@@ -77,7 +93,7 @@ def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool =
         require(not tensor.is_meta, f"{opening}{name} is a meta tensor, which holds no values")
     with attempt(Stage.RUN):  # a device may report its error only now
         found = [as_array(tensor) for tensor in tensors]
-    limits = tolerance(truth.dtype, truth.precision, truth.gradients, truth.terms)
+    limits = tolerance(truth.dtype, truth.precision, truth.gradients)
     comparison = compare(names, found, wanted, limits if values else None)
     if comparison.faults:
         raise Mismatch(opening + "\n".join(comparison.faults), found, limits, comparison.error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,13 @@ from conformance.harness import compat
 from conformance.harness.spec.packing import pack_rows, pad_rows
 from conformance.harness.spec.trees import leaves
 from conformance.harness.spec.twin import twin
+
+
+class Sum(NamedTuple):
+    """How much is added up for one value."""
+
+    terms: int = 1
+    steps: int = 1  # how often the running total is stored, and so rounded to the model's dtype
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Truth:
     gradients: bool = False
     precision: torch.dtype | None = None  # the dtype that the arithmetic may use, if it is coarser than `dtype`
     oracle: "Oracle | None" = field(default=None, compare=False)  # which gave these results, and can judge more
-    terms: int = 1  # in the longest sum behind a value, where the limit is to allow for that
+    sums: Sequence[Sum] = ()  # for each value, where its limit is to allow for a long one
 
 
 class Oracle:
@@ -37,29 +44,23 @@ class Oracle:
         names: Sequence[str] = (),
         *,
         derivatives: bool = False,
-        terms: tuple[int, int] = (1, 1),
+        sums: tuple[Sum, Sum] | None = None,
     ) -> None:
         """With `derivatives`, the model's results are themselves gradients, and have the limits of such.
 
-        `terms` are those of `Truth`, for results and for gradients.
+        `sums` are the longest behind a result or an input's gradient, and behind a weight's gradient.
         """
         with shims.suspended():
             self.module = twin(model)
         self.dtype = next(model.parameters()).dtype
         self._names = names or getattr(model, "output_names", ())
-        self.precision, self.derivatives, self._terms = precision, derivatives, terms
+        self.precision, self.derivatives, self._sums = precision, derivatives, sums or (Sum(), Sum())
 
     def __call__(self, *inputs: Tensor) -> Truth:
         with shims.suspended(), torch.no_grad():
-            return Truth(
-                self._run(*widen(inputs)),
-                self.dtype,
-                self._names,
-                self.derivatives,
-                self.precision,
-                self,
-                self._terms[0],
-            )
+            values = self._run(*widen(inputs))
+        sums = self._sums[:1] * len(leaves(values))
+        return Truth(values, self.dtype, self._names, self.derivatives, self.precision, self, sums)
 
     def _run(self, *wide: Tensor) -> Any:
         with compat.packing_kernels(pack_rows, pad_rows):
@@ -79,9 +80,8 @@ class Oracle:
             wide = widen(inputs)
             found = differentiate(self._run(*wide), cotangents, sources(self.module, wide))
         names = [f"the gradient of {name}" for name in found]
-        return Truth(
-            tuple(found.values()), self.dtype, names, gradients=True, precision=self.precision, terms=self._terms[1]
-        )
+        sums = [self._sums[not name.startswith("input ")] for name in found]
+        return Truth(tuple(found.values()), self.dtype, names, gradients=True, precision=self.precision, sums=sums)
 
     def sources(self, inputs: Sequence[Tensor]) -> list[str]:
         """The names of the inputs and weights that require a gradient."""

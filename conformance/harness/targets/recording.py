@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from conformance.harness.spec.compare import as_array, tolerance
+from conformance.harness.spec.compare import tolerance, true_arrays
 from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.source import save_model
-from conformance.harness.spec.trees import copies, leaves
+from conformance.harness.spec.trees import copies
 from conformance.harness.targets.base import Dims, Inputs, Program, Target
 from conformance.harness.targets.built import Built, Cotangents
 from conformance.harness.targets.subject import Subject
@@ -78,7 +78,7 @@ class RecordingSubject(Subject):
         super().note_comparison(results, truth)
         if (place := self._place_of(results)) is None:
             return
-        wanted = [as_array(tensor, truth.dtype) for tensor in leaves(truth.values)]
-        self._steps[place]["expected"] = [(torch.tensor(array.values), array.dtype) for array in wanted]
-        self._steps[place]["tolerance"] = asdict(tolerance(truth.dtype, truth.precision, truth.gradients, truth.terms))
+        wanted = true_arrays(truth)
+        self._steps[place]["expected"] = [(torch.tensor(array.values), array.dtype, array.growth) for array in wanted]
+        self._steps[place]["tolerance"] = asdict(tolerance(truth.dtype, truth.precision, truth.gradients))
         self._save()

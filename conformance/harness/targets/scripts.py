@@ -13,7 +13,7 @@ from conformance.harness.spec.compare import assert_conforms
 from conformance.harness.spec.drawing import draw_inputs, draw_model, dynamic_axes, sizes_of
 from conformance.harness.spec.grammar import TRANSFORMS, Recipe
 from conformance.harness.spec.kinks import away_from_kinks
-from conformance.harness.spec.oracle import Oracle, Truth
+from conformance.harness.spec.oracle import Oracle, Sum, Truth
 from conformance.harness.spec.trees import copies, leaves
 from conformance.harness.targets.base import Inputs
 from conformance.harness.targets.built import Built
@@ -71,16 +71,8 @@ class Player:
         if self._turn not in self._models:
             case, recipe = self._case, self._recipe
             model = draw_model(case, recipe)
-            width, rows = (
-                max(recipe.config.input_size, recipe.config.output_size),
-                recipe.config.length * recipe.config.batch,
-            )
-            oracle = Oracle(
-                model,
-                names=recipe.output_names,
-                derivatives=recipe.derivative in TRANSFORMS,
-                terms=(width, max(width, rows)),
-            )
+            derivatives = recipe.derivative in TRANSFORMS
+            oracle = Oracle(model, names=recipe.output_names, derivatives=derivatives, sums=_sums(recipe))
             example = draw_inputs(case, recipe, sizes_of(recipe, "c"), None)
             self._models[self._turn] = _Live(self._target.build(model, example, dynamic_axes(recipe)), oracle)
         return self._models[self._turn]
@@ -162,6 +154,13 @@ class Player:
             assert_conforms(results, truth, f"after later steps, the results of call {done.number}")
         for number, found, truth in self._gradients[:-1]:
             assert_conforms(found, truth, f"after later steps, the gradients of call {number}")
+
+
+def _sums(recipe: Recipe) -> tuple[Sum, Sum]:
+    """A result adds up features. A weight's gradient also adds up every row of every step, one step at a time."""
+    config = recipe.config
+    width, steps = max(config.input_size, config.output_size), config.length * (1 + (recipe.structure == "shared"))
+    return Sum(width), Sum(max(width, steps * config.batch), steps)
 
 
 def play(case: Case, target: Subject, recipe: Recipe) -> None:
