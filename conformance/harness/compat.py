@@ -16,6 +16,9 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+scan = getattr(torch._higher_order_ops, "scan", None)
+while_loop = torch._higher_order_ops.while_loop
+
 
 def allow_rnn() -> AbstractContextManager[Any]:
     """Opt in to Dynamo's capture of RNN modules."""

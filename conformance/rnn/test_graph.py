@@ -116,3 +116,15 @@ def test_weights_once(case, target):
     stored = check_values(target, model, case.inputs(), case.inputs()).graph.stored
     # An exporter may add the two biases up.
     require(0.9 * weights <= stored <= 1.25 * weights, f"the graph stores {stored} values for {weights} weights")
+
+
+@cases(
+    each_kind("small", kinds=["gru", "lstm"], main=["gru"], length=1),
+    each_kind("large", kinds=["gru", "lstm"], length=1, input_size=64, hidden_size=128),
+    needs=Need.ONNX_GRAPH,
+)
+def test_onnx_initializers(case, target):
+    """A native node's weights are initializers at any size, or quantizers and weight packers pass it over."""
+    graph = check_values(target, case.model(), case.inputs(), case.inputs()).graph
+    require(graph.rnn_nodes, "the file holds no native node")
+    require(not graph.computed_weights, f"{graph.computed_weights} of the node's weights are computed by other nodes")

@@ -18,6 +18,7 @@ from conformance.harness.kit import (
     wrap,
 )
 from conformance.rnn.test_cells import ONE_STEP
+from conformance.rnn.test_packed import Padded
 
 
 class CallsOperator(nn.Module):
@@ -122,3 +123,19 @@ def test_operator_state(case, target):
     check_call(built, oracle, case.inputs()[:2])
     require_rejected(built, {"after a good call, a state for 2 of 65536 sequences": bad})
     check_call(built, oracle, case.inputs()[:2], "after rejecting a bad input")
+
+
+@cases(each_kind(main=["gru"], length=4, given_state=False), axes={"input": "packed"})
+def test_lengths(case, target):
+    """Lengths that are 0 or negative, longer than the input, or unsorted where sorted ones are due, are rejected."""
+
+    def draw(*lengths):
+        return (*case.inputs(), torch.tensor(lengths or (4, 3, 3, 2, 1)))
+
+    bad = {
+        "lengths that are not sorted": draw(4, 2, 3, 3, 1),
+        "a length of 0": draw(4, 3, 3, 2, 0),
+        "a negative length": draw(4, 3, 3, 2, -1),
+        "a length beyond the input's": draw(6, 3, 3, 2, 1),
+    }
+    check_rejections(target, Padded(case.rnn(), enforce_sorted=True).eval(), draw, bad)

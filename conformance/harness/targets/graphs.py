@@ -27,6 +27,7 @@ class Node:
 class Graph:
     nodes: list[Node]
     stored: int = 0  # the number of floating-point values that are saved with it
+    computed_weights: int = 0  # how many weights and biases of ONNX's RNN nodes are not initializers
 
     @property
     def rnn_nodes(self) -> list[Node]:
@@ -84,6 +85,7 @@ def from_onnx(model: Any) -> Graph:
     floats = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
     nodes: list[Node] = []
     tensors: list[Any] = []
+    weights: list[str] = []
 
     def walk(graph: Any) -> None:
         tensors.extend(getattr(graph, "initializer", ()))
@@ -97,10 +99,12 @@ def from_onnx(model: Any) -> Graph:
                 elif not attribute.ref_attr_name:
                     attributes[attribute.name] = _decoded(helper.get_attribute_value(attribute))
             nodes.append(Node(node.op_type, attributes))
+            weights.extend(filter(None, node.input[1:4] if node.op_type in ("RNN", "GRU", "LSTM") else ()))
 
     for graph in (model.graph, *model.functions):
         walk(graph)
-    return Graph(nodes, sum(math.prod(tensor.dims) for tensor in tensors if tensor.data_type in floats))
+    stored = sum(math.prod(tensor.dims) for tensor in tensors if tensor.data_type in floats)
+    return Graph(nodes, stored, len(set(weights) - {tensor.name for tensor in model.graph.initializer}))
 
 
 def _decoded(value: Any) -> Any:
