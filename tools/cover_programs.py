@@ -41,8 +41,8 @@ KINDS: dict[str, tuple[Valid, dict[Tier, int]]] = {
     "a route without gradients or branches": (_within(_EXPORT), {Tier.VARIANT: 1, Tier.MAIN: 2}),
     "an exported program": (_within(_EXPORT | Need.BRANCHES), {}),
     "a route that trains": (_within(_TRAINING), {Tier.VARIANT: 2, Tier.MAIN: 6}),
-    "a live module": (_within(_TRAINING | Need.LIVE), {Tier.MAIN: 2}),
-    "every route": (_within(~Need.NOTHING), {}),
+    "an exported program that trains": (_within(_TRAINING | Need.BRANCHES), {}),
+    "a live module": (_within(~Need.NOTHING), {Tier.MAIN: 2}),
 }
 _SMOKE, _MOST_STEPS = {"what stock PyTorch exports, in float32": 2, "a route that trains": 2}, 12
 

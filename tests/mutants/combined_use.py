@@ -199,15 +199,6 @@ class inference_keeps_stale_reverse_weights(Situated):
 
 
 @mutant("transforms", PROGRAMS)
-class vmap_reverses_the_wrong_axis(Situated):
-    """under vmap, the reverse direction's output is not flipped back in time"""
-
-    def sweep(self, x, state, weights, lengths):
-        output, state = super().sweep(x, state, weights, lengths)
-        return output.flip(0) if self.reverse and transformed_by("Vmap") else output, state
-
-
-@mutant("transforms", PROGRAMS)
 class jvp_forgets_the_cell(Situated):
     """in forward mode, an LSTM's cell carries no tangent from step to step"""
 

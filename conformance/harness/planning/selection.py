@@ -16,7 +16,7 @@ from conformance.harness.spec.case import Case, Need, Tier
 from conformance.harness.spec.catalog import catalog, find
 from conformance.harness.spec.listing import listing
 from conformance.harness.targets.base import Target
-from conformance.harness.targets.onnx import OnnxTarget
+from conformance.harness.targets.expressing import expressed_by
 from conformance.harness.targets.registry import BUILTIN, resolve
 from conformance.shims.mechanism.registry import expand
 
@@ -53,11 +53,6 @@ def choose_shims(references: list[str]) -> list[shims.Shim]:
         return shims.resolve(*references)
 
 
-def can_express(target: Target, case: Case) -> bool:
-    """A target that says it expresses everything is still given no file unless it can load one."""
-    return case.needs in target.expresses and (Need.ONNX_FILE not in case.needs or isinstance(target, OnnxTarget))
-
-
 def in_level(case: Case, tier: Tier, level: Level) -> bool:
     if level == Level.SMOKE:
         return case.smoke and case.reach >= tier
@@ -67,7 +62,7 @@ def in_level(case: Case, tier: Tier, level: Level) -> bool:
 def level_pairs(targets: dict[str, Target], level: Level) -> list[tuple[Case, str]]:
     """The whole level, as cases with the references of their targets."""
     pairs = [(case, reference) for case in catalog().values() for reference in targets]
-    return [(c, r) for c, r in pairs if can_express(targets[r], c) and in_level(c, targets[r].tier, level)]
+    return [(c, r) for c, r in pairs if c.needs in expressed_by(targets[r]) and in_level(c, targets[r].tier, level)]
 
 
 def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list[tuple[Case, str]]:
@@ -82,7 +77,7 @@ def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list
     if not found:
         hint = suggestion(pattern, [*catalog(), *{f"{name.rpartition('/')[0]}/*" for name in catalog()}])
         raise UsageError(f"No case matches '{pattern}'.{hint} 'rnn-conformance list cases' shows them all.")
-    pairs = [(case, reference) for case in found for reference, t in targets.items() if can_express(t, case)]
+    pairs = [(case, reference) for case in found for reference, t in targets.items() if case.needs in expressed_by(t)]
     names = ", ".join(target.name for target in targets.values())
     if not pairs:
         raise UsageError(f"No case that matches '{pattern}' can be expressed by {names}.")

@@ -10,8 +10,10 @@ from conformance.harness.spec.writing import fixed_lengths, model_class
 
 # The sizes of a dynamic program's example, and of its small calls.
 _EXAMPLE, _SMALL = {"length": 4, "batch": 3}, {"length": 2, "batch": 2}
-# What a half type rounds away in a larger one would decide the verdict.
+# A larger spike would magnify honest rounding: a half type's, or that of one column of a wide weight's gradient.
 _SPIKES = {"f64": 8, "f32": 8, "f16": 4, "bf16": 4}
+_WIDEST_SPIKED = 70
+_SHUT = 60  # a bias so far below zero that exp overflows in float32 when it is squared
 
 
 def sizes_of(recipe: Recipe, action: str) -> Config:
@@ -39,10 +41,11 @@ def draw_model(case: Case, recipe: Recipe) -> nn.Module:
 
 
 def _as_if_trained(case: Case, name: str, weight: Tensor) -> None:
-    """Larger biases, a third of the weights pruned, and a few far out. The recurrence stays one that forgets."""
+    """Larger biases, one gate shut for good, a third of the weights pruned, and a few far out. It still forgets."""
     chance = torch.rand(weight.shape, generator=case.generator).to(weight.device)
     if name.startswith("bias_"):
         weight.mul_(2).add_(0.25)
+        weight[0] -= _SHUT * name.startswith("bias_ih")
     elif name.startswith("weight_"):
         weight.mul_(chance > 1 / 3).mul_(1.25)
         if name.startswith("weight_ih"):
@@ -80,11 +83,14 @@ def _make_unusual(recipe: Recipe, config: Config, drawn: dict[str, Tensor]) -> N
         drawn["h"].view(-1, config.state_sizes[0])[::2] = 0
     elif recipe.values == "spiky":
         # One feature of a step carries the magnitude, so that no large terms cancel.
-        x.mul_(1 + _SPIKES[config.precision] * (x.abs() == x.abs().amax(-1, keepdim=True)))
-    elif recipe.values == "nan" and recipe.packed:
-        steps[torch.arange(len(steps))[:, None] >= drawn["lengths"]] = torch.nan
-    elif recipe.values == "nan":
-        steps[len(steps) // 2, -1, 0] = torch.nan
+        spike = _SPIKES[config.precision] if config.input_size <= _WIDEST_SPIKED else 1
+        x.mul_(1 + spike * (x.abs() == x.abs().amax(-1, keepdim=True)))
+    elif recipe.values == "nonfinite":
+        if recipe.packed:
+            steps[torch.arange(len(steps))[:, None] >= drawn["lengths"]] = torch.nan
+        if recipe.derivative in ("none", "vmap"):  # in the data, either would spoil every gradient
+            steps[0, 0, -1] = torch.inf
+            steps[0 if recipe.packed else len(steps) // 2, -1, 0] = torch.nan
     elif recipe.values == "strided":
         for name in ("x", *(() if x.is_cuda else recipe.state_names)):  # cuDNN refuses a state that is not contiguous
             drawn[name] = torch.stack([drawn[name] + 1, drawn[name]], -1)[..., 1]

@@ -26,8 +26,8 @@ _SHORTEST_LONG = 66
 _MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
 _SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
 # Each letter is an action of `targets/scripts.py`.
-SCRIPTS = {"once": "l", "stream": "sbfbulb", "twins": "ltlts", "edited": "les"}
-ACTIONS, MAX_ACTIONS = "clsftbeu", 24
+SCRIPTS = {"once": "l", "stream": "sbvfbuvle", "twins": "ltltse", "edited": "sefls"}
+ACTIONS, MAX_ACTIONS = "clsftbeuv", 24
 # The first value of each is the plain one, to which a failure shrinks.
 AXES: dict[str, tuple[Any, ...]] = {
     "type": KINDS,
@@ -40,21 +40,21 @@ AXES: dict[str, tuple[Any, ...]] = {
     "state": ("given", "absent", "learned", "handed", "kept"),
     "module": ("layers", "cell"),
     "drops": ("none", "idle", "total"),
-    "weights": ("initial", "trained"),
+    "weights": ("initial", "trained", "tied"),
     "input": ("dense", "sorted", "unsorted", "listed", "sequences"),
     "shapes": ("static", "dynamic"),
-    "values": ("normal", "zeros", "spiky", "nan", "strided"),
+    "values": ("normal", "zeros", "spiky", "nonfinite", "strided"),
     "before": ("none", "linear", "scaled", "view"),
     "structure": ("single", "chain", "shared", "pair", "chunks", "branch"),
     "after": ("none", "residual", "final", "head"),
     "script": tuple(SCRIPTS),
-    "derivative": ("none", "backward", "accumulate", "grad", "jvp", "vmap"),
+    "derivative": ("none", "backward", "accumulate", "grad", "second", "jvp", "vmap"),
 }
 _CONFIG_AXES = ("type", "direction", "layers", "dtype", "bias", "layout")
 _WORDS = {value: name for name, values in AXES.items() if name not in _CONFIG_AXES for value in values[1:]}
 PACKED = AXES["input"][1:]
-TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "jvp", "vmap")
-_SLOPES = (*TRAINS, "grad", "jvp")
+TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "second", "jvp", "vmap")
+_SLOPES = (*TRAINS, "grad", "second", "jvp")
 _GATED = ("lstm", "lstmp")
 
 
@@ -68,6 +68,16 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
         ("a cell is one layer in one direction, with no projection or packing", {"module": ("cell",), name: values})
         for name, values in {"layers": (2, 3), "direction": ("bi",), "type": ("lstmp",), "input": PACKED}.items()
     ),
+    (
+        "it has nothing to tie",
+        {
+            "weights": ("tied",),
+            "bias": (False,),
+            "direction": ("uni",),
+            "state": ("given", "absent", "learned", "kept"),
+            "structure": ("single", "chain", "shared", "chunks"),
+        },
+    ),
     ("dropout lies between layers", {"drops": ("idle", "total"), "layers": (1,)}),
     ("only a batch can be packed", {"input": PACKED, "layout": ("unbatched",)}),
     ("a packed batch is not cut or branched on", {"input": PACKED, "structure": ("chunks", "branch")}),
@@ -80,20 +90,27 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
         for fixed_batch in ({"layout": ("unbatched",)}, {"state": ("kept",)})
     ),
     ("a buffer that is written to has no derivative", {"state": ("kept",), "derivative": (*TRAINS, *TRANSFORMS)}),
-    ("a NaN that is dropped may or may not stay", {"values": ("nan",), "drops": ("total",)}),
-    ("a NaN in the data spoils every gradient", {"values": ("nan",), "input": ("dense",), "derivative": _SLOPES}),
-    ("a NaN in the data spoils every gradient", {"values": ("nan",), "before": ("linear",), "derivative": _SLOPES}),
-    ("a NaN in the data spoils every gradient", {"values": ("nan",), "after": ("residual",), "derivative": ("grad",)}),
+    ("a NaN that is dropped may or may not stay", {"values": ("nonfinite",), "drops": ("total",)}),
+    ("a NaN in the data spoils every gradient", {"values": ("nonfinite",), "input": ("dense",), "derivative": _SLOPES}),
+    (
+        "a NaN in the data spoils every gradient",
+        {"values": ("nonfinite",), "before": ("linear",), "derivative": _SLOPES},
+    ),
+    (
+        "a NaN in the data spoils every gradient",
+        {"values": ("nonfinite",), "after": ("residual",), "derivative": ("grad", "second")},
+    ),
     (
         "oneDNN's LSTM needs its output",
-        {"type": ("lstm",), "module": ("layers",), "after": ("residual",), "derivative": (*TRAINS, "grad")},
+        {"type": ("lstm",), "module": ("layers",), "after": ("residual",), "derivative": (*TRAINS, "grad", "second")},
     ),
-    ("oneDNN's LSTM has no forward derivative", {"type": ("lstm",), "module": ("layers",), "derivative": ("jvp",)}),
+    ("oneDNN's LSTM has one derivative", {"type": ("lstm",), "module": ("layers",), "derivative": ("jvp", "second")}),
+    ("a half type leaves a second derivative no digits", {"dtype": ("f16", "bf16"), "derivative": ("second",)}),
     ("only cells have batching rules", {"module": ("layers",), "derivative": ("vmap",)}),
     ("an LSTM cell has no batching rule", {"type": _GATED, "derivative": ("vmap",)}),
     ("packing has no rule for a transform", {"input": PACKED, "derivative": TRANSFORMS}),
     ("a transform is taken of one branch", {"structure": ("branch",), "derivative": TRANSFORMS}),
-    ("a transform cannot keep clear of a relu's kink", {"type": ("relu",), "derivative": ("grad", "jvp")}),
+    ("a transform cannot keep clear of a relu's kink", {"type": ("relu",), "derivative": ("grad", "second", "jvp")}),
     *(
         ("no input keeps so many relus clear of their kink", {"type": ("relu",), "derivative": TRAINS, name: values})
         for name, values in {

@@ -32,13 +32,16 @@ def _script(recipe: Recipe) -> Iterator[str]:
         if letter == "t":
             turn = 3 - turn
         elif letter == "e" and calls:
-            yield f"out{calls}[0].detach().add_(1)"
+            yield f"for result in out{calls}: result.detach().add_(1)"
         elif letter == "u" and recipe.trains and turn in built:
             yield f"for weight in model{turn}.parameters(): weight.detach().mul_(-0.9)"
-        elif letter in "clsf":
+        elif letter in "clsf" or (letter == "v" and recipe.trains):
             if turn not in built:
                 built.add(turn)
                 yield f"run{turn} = build(model{turn} := Model().{'train' if recipe.training_mode else 'eval'}())"
+            if letter == "v":
+                yield f"with torch.no_grad(): run{turn}({_arguments(recipe, sizes, calls, False)})"
+                continue
             sizes = sizes if letter == "f" else sizes_of(recipe, letter)
             yield f"out{calls + 1} = run{turn}({_arguments(recipe, sizes, calls, letter == 'f')})"
             calls += 1

@@ -65,8 +65,10 @@ class _Writer:
         yield _function(f"{'network' if recipe.derivative in TRANSFORMS else 'forward'}(self, {arguments})", body)
         if recipe.derivative in TRANSFORMS:
             first = f"self.network({arguments})[0]"
+            gradient = f"torch.func.grad(lambda x: {first}.sin().sum())(x)"
             transformed = {
-                "grad": f"torch.func.grad(lambda x: {first}.sin().sum())(x)",
+                "grad": gradient,
+                "second": f"torch.func.grad(lambda x: ({gradient} * x).sum())(x)",
                 "jvp": f"torch.func.jvp(lambda x: {first}, (x,), (x.flip(-1),))[1]",
                 "vmap": f"torch.func.vmap(lambda x: {first})(torch.stack([x, -x]))",
             }
@@ -94,6 +96,7 @@ class _Writer:
             yield f"self.encoder = {same}"
         if recipe.structure in ("chain", "pair", "branch"):
             yield f"self.second = {self.rnn(config.output_size, 1) if recipe.structure == 'chain' else same}"
+        yield from self.ties() if recipe.weights == "tied" else ()
         if recipe.before == "linear":
             yield f"self.front = nn.Linear({config.input_size}, {config.input_size})"
         if recipe.after == "head":
@@ -104,6 +107,16 @@ class _Writer:
                 yield f"self.{name}0 = nn.Parameter(torch.randn({shape}))"
             elif recipe.state == "kept":
                 yield f'self.register_buffer("{name}0", torch.randn({shape}))'
+
+    def ties(self) -> Iterator[str]:
+        """Between modules, between directions, and between the two biases, as far as it has those."""
+        recipe, layer = self.recipe, "" if self.recipe.module == "cell" else "_l0"
+        for other in ["encoder"] * (recipe.state == "handed") + ["second"] * (recipe.structure in ("pair", "branch")):
+            yield f"self.{other}.weight_ih{layer} = self.rnn.weight_ih{layer}"
+        if self.config.bidirectional:
+            yield "self.rnn.weight_hh_l0_reverse = self.rnn.weight_hh_l0"
+        if self.config.bias:
+            yield f"self.rnn.bias_hh{layer} = self.rnn.bias_ih{layer}"
 
     def before(self) -> list[str]:
         return {
@@ -168,7 +181,7 @@ class _Writer:
             yield f"y{'.data' * self.recipe.packed}.mul_(1.5)" if in_place else f"y = {self.on_data('y', '{}.sin()')}"
             yield f"y, _ = {self.call('second', 'y')}"
         if kind == "shared":
-            yield f"other, {state} = {self.call('rnn', self.on_data(source, '{}.flip(-1)'), state)}"
+            yield f"other, {state} = {self.call('rnn', self.on_data(source, '{}.flip(-1)'), given)}"
         if kind in ("pair", "shared"):
             yield f"y = {self.on_data('y', f'{{}} - {other}')}"
 

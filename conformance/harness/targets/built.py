@@ -32,7 +32,7 @@ class Built:
         self.calls: list[Call] = []
         self.differentiated = False
         self.before_call: Callable[[Inputs], None] = lambda inputs: None
-        self.before_edit: Callable[[Any], None] = lambda results: None
+        self.before_edit: Callable[[Any, int], None] = lambda results, place: None
         self.before_update: Callable[[], None] = lambda: None
         self.before_backward: Callable[[Any, Cotangents, Sequence[str]], None] = lambda *arguments: None
 
@@ -63,10 +63,10 @@ class Built:
         stages.step += 1
         return self.run_backward(results, inputs, cotangents, names, **options)
 
-    def edit(self, results: Any) -> None:
-        """Write to the first of a call's results."""
-        self.before_edit(results)
-        leaves(results)[0].detach().add_(1)
+    def edit(self, results: Any, place: int) -> None:
+        """Write to one of a call's results."""
+        self.before_edit(results, place)
+        leaves(results)[place].detach().add_(1)
 
     def update(self) -> dict[str, Tensor]:
         """Change every weight in place, and return them by name."""

@@ -17,7 +17,7 @@ from conformance.harness.spec.oracle import Oracle, Sum, Truth
 from conformance.harness.spec.trees import copies, leaves
 from conformance.harness.targets.base import Inputs
 from conformance.harness.targets.built import Built
-from conformance.harness.targets.checks import draw_cotangents
+from conformance.harness.targets.checks import check_call, draw_cotangents
 from conformance.harness.targets.subject import Subject
 
 
@@ -63,6 +63,7 @@ class Player:
             "b": self.backward,
             "e": self.edit,
             "u": self.update,
+            "v": self.validate,
         }
         with torch.set_grad_enabled(self._recipe.trains):
             actions[letter]() if letter in actions else self.call(letter)
@@ -129,11 +130,26 @@ class Player:
             self.backward()
 
     def edit(self) -> None:
-        """Write to the last call's first result, which is the caller's to change."""
+        """Write to each of the last call's results, which are the caller's to change, and share no memory."""
+        __tracebackhide__ = True
         self._catch_up()
-        if self._passes:
-            self._passes[-1].live.built.edit(self._passes[-1].results)
-            self._passes[-1].edited = True
+        if not self._passes or (done := self._passes[-1]).edited:
+            return
+        done.edited, truth = True, done.truth
+        for place, name in enumerate(truth.names):
+            done.live.built.edit(done.results, place)
+            rest = replace(truth, values=truth.values[place + 1 :], names=truth.names[place + 1 :], oracle=None)
+            assert_conforms(
+                tuple(leaves(done.results)[place + 1 :]), rest, f"after a write to {name} of call {done.number}"
+            )
+
+    def validate(self) -> None:
+        """Between steps of training, a call that records no gradients."""
+        __tracebackhide__ = True
+        if self._recipe.trains:
+            live, inputs = self._live(), draw_inputs(self._case, self._recipe, self._sizes, len(self._passes))
+            with torch.no_grad():
+                check_call(live.built, live.oracle, tuple(x.detach() for x in inputs), "in a call without gradients")
 
     def update(self) -> None:
         """Change the weights in place, as an optimizer does."""
@@ -148,10 +164,9 @@ class Player:
         """What earlier steps returned must have outlasted the later ones."""
         __tracebackhide__ = True
         self._catch_up()
-        for done in self._passes if len(self._passes) > 1 or any(p.edited for p in self._passes) else ():
-            truth = replace(done.truth, values=done.truth.values[done.edited :], names=done.truth.names[done.edited :])
-            results = tuple(leaves(done.results)[1:]) if done.edited else done.results
-            assert_conforms(results, truth, f"after later steps, the results of call {done.number}")
+        for done in self._passes if len(self._passes) > 1 else ():
+            if not done.edited:
+                assert_conforms(done.results, done.truth, f"after later steps, the results of call {done.number}")
         for number, found, truth in self._gradients[:-1]:
             assert_conforms(found, truth, f"after later steps, the gradients of call {number}")
 

@@ -30,6 +30,7 @@ from conformance.harness.spec.grammar import AXES, Recipe
 from conformance.harness.spec.listing import listing
 from conformance.harness.spec.strategies import UNHURRIED, recipes
 from conformance.harness.targets.declarations import Declarations
+from conformance.harness.targets.expressing import expressed_by
 
 
 def fuzz_target(asked: Settings, minutes: float) -> bool:
@@ -61,7 +62,9 @@ def _what_it_takes(asked: Settings) -> tuple[int, list[str]]:
         not target.dynamic_shapes
     )
     declared = Declarations.of(target).dtypes or DTYPES.values()
-    return (target.expresses | Need.PYTHON).value & ~lacks, [name for name in AXES["dtype"] if DTYPES[name] in declared]
+    return (expressed_by(target) | Need.PYTHON).value & ~lacks, [
+        name for name in AXES["dtype"] if DTYPES[name] in declared
+    ]
 
 
 class _OutOfTime(BaseException):
