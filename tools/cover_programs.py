@@ -33,14 +33,14 @@ def _within(route: Need, plain: bool = False) -> Valid:
 KINDS: dict[str, tuple[Valid, dict[Tier, int]]] = {
     "what stock PyTorch exports, in float32": (
         _within(_ONNX, plain=True),
-        {Tier.NATIVE: 1, Tier.VARIANT: 3, Tier.MAIN: 6},
+        {Tier.NATIVE: 1, Tier.VARIANT: 2, Tier.MAIN: 4},
     ),
-    "the legacy ONNX exporter": (_within(_ONNX), {Tier.MAIN: 6}),
+    "the legacy ONNX exporter": (_within(_ONNX), {Tier.MAIN: 5}),
     "the dynamo ONNX exporter": (_within(_ONNX | Need.BRANCHES), {Tier.MAIN: 1}),
     "a subclass of Target": (_within(_ONNX | Need.STRIDES), {}),
     "a route without gradients or branches": (_within(_EXPORT), {Tier.VARIANT: 1, Tier.MAIN: 2}),
     "an exported program": (_within(_EXPORT | Need.BRANCHES), {}),
-    "a route that trains": (_within(_TRAINING), {Tier.VARIANT: 2, Tier.MAIN: 6}),
+    "a route that trains": (_within(_TRAINING), {Tier.VARIANT: 1, Tier.MAIN: 4}),
     "an exported program that trains": (_within(_TRAINING | Need.BRANCHES), {}),
     "a live module": (_within(~Need.NOTHING), {Tier.MAIN: 2}),
 }
@@ -52,10 +52,14 @@ def _pairs(row: Row) -> set[Any]:
 
 
 def _most_varied(rows: list[Row], seen: set[Any]) -> Iterator[str]:
-    """The labels of quick programs, each with the most pairs of values that those before it lack."""
+    """The labels of quick programs, each with the most pairs of values that those before it lack.
+
+    Stock PyTorch refuses most that are packed or dynamic at once, so only every third may be.
+    """
     rows = list(filter(_is_quick, rows))
-    while rows:
-        rows.remove(best := max(rows, key=lambda row: len(_pairs(row) - seen)))
+    for turn in range(len(rows)):
+        allowed = [row for row in rows if turn % 3 == 1 or (row["input"], row["shapes"]) == ("dense", "static")]
+        rows.remove(best := max(allowed or rows, key=lambda row: len(_pairs(row) - seen)))
         seen |= _pairs(best)
         yield Recipe.of(best).label
 

@@ -29,13 +29,15 @@ def joined(state):
 
 
 class Scans(Holder):
-    def forward(self, x, *state):
+    def forward(self, x, h, c=None):
+        state = [h] if c is None else [h, c]
+
         def step(state, x):
             state = leaves(self.rnn(x, joined(state)))
             return state, state[0].clone()
 
         if torch.compiler.is_compiling():
-            state, output = compat.scan(step, list(state), x)
+            state, output = compat.scan(step, state, x)
             return (output, *state)
         outputs = []
         for row in x:

@@ -52,7 +52,7 @@ shim = Shim(
     fault="ONNX files lack a native nn.RNN, proj_size, float64, bfloat16, packing and a lasting dynamic length",
     patch=patch,
     claims=[
-        Claim(["*lstmp*", "rnn/*/{gru,lstm}-*-f64*", "rnn/*/{tanh,relu,gru,lstm}-*-bf16*"], "onnx"),
+        Claim(["*lstmp", "rnn/{values,options}/{lstmp-*,{gru,lstm}-*-f64*,{tanh,relu,gru,lstm}-*-bf16*}"], "onnx"),
         Claim(["rnn/{dynamic,packed}/*", "rnn/graph/{onnx-node,size}-*", "rnn/precision/autocast-*"], "onnx"),
         Claim(["rnn/models/tagger", "rnn/properties/padding-*", "rnn/options/{size-batch0,nan-propagates}-*"], "onnx"),
     ],

@@ -32,5 +32,5 @@ def read_cover() -> list[Frozen]:
 def program_case(label: str) -> Case:
     """Raises a `ValueError` for a label that names no program."""
     recipe = Recipe.parse(label)
-    axes = {**recipe.row, "gradients": recipe.derivative != "none"}
+    axes = {**recipe.row, "gradients": recipe.derivative != "none", "dynamic_length": "length" in recipe.varying}
     return Case(label, recipe.config, recipe.needs, arguments={"recipe": recipe}, own_axes=axes)
