@@ -1,9 +1,10 @@
 """A model that a target has built, as a requirement calls it: every exception becomes a verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from conformance.harness.errors import HarnessError
@@ -23,7 +24,22 @@ class Call:
 
     inputs: Inputs  # as they were before it
     results: Any
+    grad_mode: bool
     oracle: Oracle | None = None  # which its results were held to
+
+
+class Observer:
+    """Told of each step on a build before it is taken, and of what it returned. This one does nothing."""
+
+    def calling(self, inputs: Inputs) -> None: ...
+
+    def differentiating(self, results: Any, cotangents: Cotangents, names: Sequence[str], accumulate: bool) -> None: ...
+
+    def returned(self, results: Any) -> None: ...
+
+    def editing(self, results: Any, place: int) -> None: ...
+
+    def updating(self) -> None: ...
 
 
 class Built:
@@ -31,10 +47,7 @@ class Built:
         self.model, self.program = model, program
         self.calls: list[Call] = []
         self.differentiated = False
-        self.before_call: Callable[[Inputs], None] = lambda inputs: None
-        self.before_edit: Callable[[Any, int], None] = lambda results, place: None
-        self.before_update: Callable[[], None] = lambda: None
-        self.before_backward: Callable[[Any, Cotangents, Sequence[str]], None] = lambda *arguments: None
+        self.observer = Observer()
 
     @property
     def module(self) -> nn.Module:
@@ -49,9 +62,10 @@ class Built:
 
     def __call__(self, *inputs: Tensor) -> Any:
         kept = copies(inputs)
-        self.before_call(kept)
+        self.observer.calling(kept)
         stages.step += 1
-        self.calls.append(Call(kept, self.run(inputs)))
+        self.calls.append(Call(kept, self.run(inputs), torch.is_grad_enabled()))
+        self.observer.returned(self.calls[-1].results)
         return self.calls[-1].results
 
     def gradients(
@@ -59,18 +73,20 @@ class Built:
     ) -> tuple[Tensor, ...]:
         """The gradients of the named inputs and weights."""
         self.differentiated = True
-        self.before_backward(results, cotangents, names)
+        self.observer.differentiating(results, cotangents, names, options.get("accumulate", False))
         stages.step += 1
-        return self.run_backward(results, inputs, cotangents, names, **options)
+        found = self.run_backward(results, inputs, cotangents, names, **options)
+        self.observer.returned(found)
+        return found
 
     def edit(self, results: Any, place: int) -> None:
         """Write to one of a call's results."""
-        self.before_edit(results, place)
+        self.observer.editing(results, place)
         leaves(results)[place].detach().add_(1)
 
     def update(self) -> dict[str, Tensor]:
         """Change every weight in place, and return them by name."""
-        self.before_update()
+        self.observer.updating()
         return {name: weight.detach().mul_(-0.9) for name, weight in self.module.named_parameters()}
 
     def run(self, inputs: Inputs) -> Any:

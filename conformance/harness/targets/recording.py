@@ -1,6 +1,6 @@
 """A subject that saves what a case does to a target, before each step, so that a crash loses nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,71 +14,101 @@ from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.source import save_model
 from conformance.harness.spec.trees import copies
 from conformance.harness.targets.base import Dims, Inputs, Program, Target
-from conformance.harness.targets.built import Built, Cotangents
+from conformance.harness.targets.built import Built, Cotangents, Observer
+from conformance.harness.targets.onnx import OnnxFile
 from conformance.harness.targets.subject import Subject
+
+_FILES = ("model.pt", "model_source.py", "model.onnx", "program.pt2")
+
+
+class _Record(Observer):
+    """The steps on one build, and the truth about each that had one. `save` is told of every change."""
+
+    def __init__(self, example: Inputs, dims: Dims, save: Callable[["_Record"], None]) -> None:
+        self.steps: list[dict[str, Any]] = []
+        self.data = {"example": copies(example), "dims": [dict(axes) for axes in dims], "steps": self.steps}
+        self.data["grad"] = torch.is_grad_enabled()  # type: ignore[assignment]
+        self.files: dict[str, bytes] = {}  # its model and artifact, while another build has the folder
+        self._returned: dict[int, Any] = {}  # the results of each step that returned, by its place
+        self._save = save
+
+    def _add(self, **step: Any) -> None:
+        self.steps.append({**step, "grad": torch.is_grad_enabled()})
+        self._save(self)
+
+    def _place_of(self, results: Any) -> int | None:
+        return next((place for place in reversed(self._returned) if self._returned[place] is results), None)
+
+    def calling(self, inputs: Inputs) -> None:
+        if self.steps and "inputs" in self.steps[-1] and len(self.steps) - 1 not in self._returned:
+            self.steps.pop()  # it was refused, as the requirement wanted
+        self._add(inputs=copies(inputs))
+
+    def differentiating(self, results: Any, cotangents: Cotangents, names: Sequence[str], accumulate: bool) -> None:
+        self._add(call=self._place_of(results), cotangents=list(cotangents), sources=list(names), accumulate=accumulate)
+
+    def returned(self, results: Any) -> None:
+        self._returned[len(self.steps) - 1] = results
+
+    def editing(self, results: Any, place: int) -> None:
+        self._add(edit=self._place_of(results), result=place)
+
+    def updating(self) -> None:
+        self._add(update=True)
+
+    def note(self, results: Any, truth: Truth) -> None:
+        if (place := self._place_of(results)) is not None:
+            wanted = [(torch.tensor(array.values), array.dtype, array.growth) for array in true_arrays(truth)]
+            limits = asdict(tolerance(truth.dtype, truth.precision, truth.gradients))
+            self.steps[place].update(expected=wanted, tolerance=limits)
+            self._save(self)
 
 
 class RecordingSubject(Subject):
-    """Keeps the last model that was built, its calls and backward passes, and the truth about each that had one."""
+    """Its folder always holds the build that was last acted on."""
 
     def __init__(self, target: Target, folder: Path) -> None:
         super().__init__(target)
-        self._folder, self._model = folder, None
+        self._folder = folder
+        self._records: list[_Record] = []
+        self._shown: _Record | None = None
+        self._building = False
+
+    def _show(self, record: _Record) -> None:
+        if record is not self._shown:
+            for file in (file for name in _FILES if (file := self._folder / name).exists()):
+                if self._shown:
+                    self._shown.files[file.name] = file.read_bytes()
+                file.unlink()
+            for name, data in record.files.items():
+                (self._folder / name).write_bytes(data)
+            self._shown = record
+        torch.save(record.data, self._folder / "data.pt")
 
     def _start(self, model: Any, example: Inputs, dims: Dims) -> None:
-        self._model = model
-        self._steps: list[dict[str, Any]] = []
-        self._returned: dict[int, Any] = {}  # the results of each step that returned, by its place among the steps
-        self._data = {"example": copies(example), "dims": [dict(axes) for axes in dims], "steps": self._steps}
-        for name in ("model.pt", "model.onnx", "program.pt2"):
-            (self._folder / name).unlink(missing_ok=True)
+        self._records.append(_Record(example, dims, self._show))
+        self._show(self._records[-1])
+        self._building = True
         with suppress(Exception):  # the exported file may be enough
             save_model(model, self._folder)
-        self._save()
-
-    def _save(self) -> None:
-        torch.save({**self._data, "grad": torch.is_grad_enabled()}, self._folder / "data.pt")
 
     def build(self, model: nn.Module, inputs: Inputs, dynamic: Dims = ()) -> Built:
         self._start(model, inputs, dynamic)
         return super().build(model, inputs, dynamic)
 
+    def load(self, artifact: OnnxFile) -> Built:
+        self._start(None, (), ())
+        artifact.save(self._folder)
+        return super().load(artifact)
+
     def keep(self, model: Any, program: Program) -> Built:
-        if model is not self._model:
+        if not self._building:  # a compiler's, which has no example
             self._start(model, (), ())
-        built, run = super().keep(model, program), program.run
-        run_backward = built.run_backward
-
-        def noting(*inputs: Any) -> Any:
-            results = self._returned[len(self._steps) - 1] = run(*inputs)
-            return results
-
-        def noting_backward(*arguments: Any, **options: Any) -> Any:
-            found = self._returned[len(self._steps) - 1] = run_backward(*arguments, **options)
-            return found
-
-        vars(built)["run_backward"] = noting_backward
-        program.run, built.before_call, built.before_backward = noting, self._record_call, self._record_backward
+        built, self._building = super().keep(model, program), False
+        built.observer = self._records[-1]
         return built
-
-    def _record_call(self, inputs: Inputs) -> None:
-        if self._steps and "inputs" in self._steps[-1] and len(self._steps) - 1 not in self._returned:
-            self._steps.pop()  # it was refused, as the requirement wanted
-        self._steps.append({"inputs": copies(inputs)})
-        self._save()
-
-    def _place_of(self, results: Any) -> int | None:
-        return next((place for place in reversed(self._returned) if self._returned[place] is results), None)
-
-    def _record_backward(self, results: Any, cotangents: Cotangents, names: Sequence[str]) -> None:
-        self._steps.append({"call": self._place_of(results), "cotangents": list(cotangents), "sources": list(names)})
-        self._save()
 
     def note_comparison(self, results: Any, truth: Truth) -> None:
         super().note_comparison(results, truth)
-        if (place := self._place_of(results)) is None:
-            return
-        wanted = true_arrays(truth)
-        self._steps[place]["expected"] = [(torch.tensor(array.values), array.dtype, array.growth) for array in wanted]
-        self._steps[place]["tolerance"] = asdict(tolerance(truth.dtype, truth.precision, truth.gradients))
-        self._save()
+        for record in self._records:
+            record.note(results, truth)

@@ -27,8 +27,12 @@ def left_to_pytorch(built: Built) -> list[str]:
     oracle = next((call.oracle for call in reversed(built.calls) if call.oracle), None)
     # A requirement takes a new oracle when it changes the model, which earlier inputs may no longer suit.
     current = [call for call in built.calls if call.oracle is oracle]
-    by_shape = {repr([(tensor.shape, tensor.dtype) for tensor in call.inputs]): call for call in current}
-    return sorted({name for call in by_shape.values() for name in _Repetition(built, call).excess()})
+    by_shape = {repr([call.grad_mode, *((x.shape, x.dtype) for x in call.inputs)]): call for call in current}
+    names: set[str] = set()
+    for call in by_shape.values():
+        with torch.set_grad_enabled(call.grad_mode):
+            names.update(_Repetition(built, call).excess())
+    return sorted(names)
 
 
 class _Repetition:
@@ -38,25 +42,33 @@ class _Repetition:
 
     def excess(self) -> list[str]:
         built, inputs = self._built, copies(self._call.inputs)
+        trains = built.differentiated and self._call.grad_mode
         self._repeat(inputs)
-        if self._oracle and built.differentiated:
+        if self._oracle and trains:
             inputs = away_from_kinks(self._oracle, self._other_inputs, self._oracle.dtype)
         else:
             inputs = self._other_inputs()
-        built.before_call(inputs)
+        built.observer.calling(inputs)
         given = copies(inputs)
         results, work = profiling.arithmetic(lambda: built.run(given))
+        built.observer.returned(results)
         if self._oracle:
             assert_conforms(results, self._oracle.account_for(results, inputs), _CONTEXT)
         else:
             self._require_same(inputs, results)
-        if not work and not built.differentiated:
+        if not work and not trains:
             return []
         allowance = profiling.allowance(lambda: built.model(*inputs), eager_rnn=built.program.may_break)
-        if self._oracle and built.differentiated:
+        if self._oracle and trains:
             backward = self._backward(self._oracle, results, given)
             work += Counter() if allowance else backward
         return profiling.excess(work, allowance)
+
+    def _run(self, inputs: Inputs) -> Any:
+        self._built.observer.calling(inputs)
+        results = self._built.run(copies(inputs))
+        self._built.observer.returned(results)
+        return results
 
     def _other_inputs(self) -> Inputs:
         """Of the same kind and size: numbers change their signs at random, and tokens their places. Lengths stay."""
@@ -82,8 +94,7 @@ class _Repetition:
         renewed = None
         with suppress(Exception):  # not every callable has a twin
             renewed = Oracle(self._built.model, self._oracle.precision)
-        self._built.before_call(inputs)
-        results = self._built.run(copies(inputs))
+        results = self._run(inputs)
         try:
             assert_conforms(results, self._oracle.account_for(results, inputs), _CONTEXT)
         except Mismatch:
@@ -101,8 +112,7 @@ class _Repetition:
         repeats = model is None or (isinstance(model, nn.Module) and not model.training and not list(model.buffers()))
         dtype = next((tensor.dtype for tensor in first if tensor.is_floating_point()), torch.float32)
         truth = Truth(tuple(widen(first)), dtype)
-        self._built.before_call(inputs)
-        assert_conforms(tuple(leaves(self._built.run(copies(inputs)))), truth, _CONTEXT, values=repeats)
+        assert_conforms(tuple(leaves(self._run(inputs))), truth, _CONTEXT, values=repeats)
 
     def _backward(self, oracle: Oracle, results: Any, inputs: Inputs) -> profiling.Work:
         drawn = [
@@ -110,8 +120,9 @@ class _Repetition:
             for end in leaves(results)
         ]
         built, cotangents, names = self._built, oracle.decided(drawn), oracle.sources(inputs)
-        built.before_backward(results, cotangents, names)
+        built.observer.differentiating(results, cotangents, names, False)
         found, work = profiling.arithmetic(lambda: built.run_backward(results, inputs, cotangents, names))
+        built.observer.returned(found)
         assert_conforms(found, oracle.gradients(inputs, cotangents), _CONTEXT)
         # Autograd itself adds up the gradients of a tensor that is used twice.
         return Counter({key: count for key, count in work.items() if key[1] not in ("aten::add", "aten::add_")})
