@@ -2,8 +2,8 @@
 
     python -m benchmarks.margins [--seeds 20] [--first 1] [--target REFERENCE ...] [--record FILE]
 
-Seeds run in this process, without forks. A wide or long program costs ten times as much as another, and its error is a
-mean over many values, so it takes every fourth seed.
+Seeds run in this process, without forks. A wide, long or crowded program costs ten times as much as another, so on each
+target it takes every tenth seed, and other ones than on the next target.
 """
 
 import argparse
@@ -43,7 +43,8 @@ def main() -> int:
     with open(arguments.record, "a") as record:
         for seed in range(arguments.first, arguments.first + arguments.seeds):
             for job in jobs:
-                if job.axes["size"] not in ("wide", "long") or (places[job.case] + seed) % 4 == 0:
+                turn = places[job.case] + targets.index(job.reference) + seed
+                if job.axes["size"] not in ("wide", "long", "crowded") or turn % 10 == 0:
                     result = execute(job.but(seed=seed, axes={}))[0].result
                     results[job.target].append(result)
                     print(json.dumps(result.model_dump(mode="json", exclude_defaults=True)), file=record, flush=True)

@@ -21,12 +21,14 @@ def first_catch(isolator: Isolator, reference: str, level: str, likely: str) -> 
 
 
 def main() -> int:
-    mutants, missed = import_module("tests.mutants").MUTANTS, 0
+    package, missed = import_module("tests.mutants"), 0
+    mutants = package.MUTANTS
     print("| Family | Fault | Structural | Level | Caught by |\n|---|---|---|---|---|")
     with Isolator(Settings().forks) as isolator:
-        for mutant in sorted(mutants.values(), key=lambda mutant: mutant.family):
-            in_smoke = first_catch(isolator, mutant.reference, "smoke", mutant.caught_by)
-            case = in_smoke or first_catch(isolator, mutant.reference, "standard", mutant.caught_by)
+        for name, mutant in sorted(mutants.items(), key=lambda item: item[1].family):
+            likely = package.CAUGHT_BY.get(name, mutant.caught_by)
+            in_smoke = first_catch(isolator, mutant.reference, "smoke", likely)
+            case = in_smoke or first_catch(isolator, mutant.reference, "standard", likely)
             missed += not (in_smoke if mutant.structural else case)
             level = "smoke" if in_smoke else "standard" if case else "none"
             print(f"| {mutant.family} | {mutant.fault} | {'yes' if mutant.structural else ''} | {level} | `{case}` |")

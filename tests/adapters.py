@@ -12,6 +12,7 @@ import torch
 
 from conformance import Target, compile_target, export_target, onnx_target
 from conformance.evidence import load_in_onnx_runtime
+from conformance.harness.spec.case import Need
 
 
 class OnGru(Target):
@@ -137,3 +138,5 @@ narrow = onnx_target(
 )
 plug_in = compile_target("plug-in", "eager", runs_on_torch=True)
 reduced = onnx_target("reduced", load_with_rounding, precision="float16")
+claims_everything = OnGru("claims-everything", lambda results: results)
+claims_everything.expresses = ~Need.NOTHING

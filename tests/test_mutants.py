@@ -4,7 +4,8 @@ import pytest
 
 from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
-from tests.mutants import MUTANTS
+from conformance.harness.spec.catalog import catalog
+from tests.mutants import CAUGHT_BY, MUTANTS
 
 
 def cases_of(reference, level, glob="*"):
@@ -20,12 +21,16 @@ def test_there_are_enough_mutants():
 def test_the_mutant_gets_wrong(judge, name):
     """Smoke is part of standard, so a structural fault is held to the smoke level alone."""
     mutant, reference = MUTANTS[name], MUTANTS[name].reference
-    aimed = cases_of(reference, "standard", mutant.caught_by)
+    aimed = cases_of(reference, "standard", CAUGHT_BY.get(name, mutant.caught_by))
+    assert all(catalog()[case].scored for case in aimed) or name not in CAUGHT_BY
     cases = sorted(cases_of(reference, "smoke"), key=lambda case: case not in aimed) if mutant.structural else aimed
     assert any(judge(case, reference).verdict == "wrong" for case in cases)
 
 
 def test_the_honest_control_passes_the_standard_level(judge):
     reference = "tests.mutants:honest"
-    results = [judge(case, reference) for case in cases_of(reference, "standard")]
+    cases = cases_of(reference, "standard")
+    programs = [case for case in cases if case.startswith("rnn/programs/")]
+    left_out = set(programs) - set(programs[::10])  # `benchmarks.margins` runs them all
+    results = [judge(case, reference) for case in cases if case not in left_out]
     assert not [(result.case, result.message) for result in results if result.verdict not in ("pass", "skipped")]

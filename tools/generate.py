@@ -1,11 +1,14 @@
-"""Writes the files that are derived from the code: the report's schema, and the lists of requirements and faults."""
+"""Writes the files that are derived from the code: the report's schema, the lists of requirements and faults,
+and the README's copy of the headline figures.
+"""
 
 import json
+import re
 from itertools import groupby
 from pathlib import Path
 from sys import modules
 
-from conformance.harness.files import read_toml, validated, write_atomically
+from conformance.harness.files import read_text, read_toml, validated, write_atomically
 from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.expectations import SHIPPED, ExpectationFile
@@ -70,11 +73,23 @@ def faults() -> str:
     return "\n".join([FAULTS, "| Fault | Verdict | Only with | Options |", "|---|---|---|---|", *rows.values(), ""])
 
 
+def readme() -> str:
+    """Each marked block is the first table under the heading of docs/measurements.md that it names."""
+    figures = read_text(ROOT / "docs" / "measurements.md")
+
+    def block(mark: re.Match[str]) -> str:
+        table = re.findall(rf"^## {mark[1]}\n.*?\n((?:\|[^\n]*\n)+)", figures, re.DOTALL | re.MULTILINE)[0]
+        return f"<!-- generated: {mark[1]} -->\n{table}<!-- end -->"
+
+    return re.sub(r"<!-- generated: (.*?) -->.*?<!-- end -->", block, read_text(ROOT / "README.md"), flags=re.DOTALL)
+
+
 def generated() -> dict[Path, str]:
     return {
         ROOT / "fixtures" / "report.schema.json": json.dumps(Report.model_json_schema(), indent=1) + "\n",
         ROOT / "docs" / "requirements.md": requirements(),
         ROOT / "docs" / "faults.md": faults(),
+        ROOT / "README.md": readme(),
     }
 
 

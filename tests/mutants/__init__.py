@@ -3,6 +3,8 @@
 A fault overrides one piece of the honest target's arithmetic (`Kernel`) or of the runtime around it (`Runtime`).
 """
 
+from pathlib import Path
+
 from tests.honest import Runtime
 from tests.mutants import (
     arithmetic,
@@ -17,6 +19,7 @@ from tests.mutants import (
 from tests.mutants.registry import MUTANTS
 
 __all__ = [
+    "CAUGHT_BY",
     "MUTANTS",
     "arithmetic",
     "combined_inputs",
@@ -30,3 +33,5 @@ __all__ = [
 ]
 
 honest = Runtime("honest")
+# For each fault that is aimed at the generated programs, one that catches it, since a search of them all takes long.
+CAUGHT_BY = dict(map(str.split, Path(__file__).with_name("caught_by.txt").read_text().splitlines()))

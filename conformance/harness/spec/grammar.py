@@ -21,7 +21,7 @@ SIZES = {
     "long": (264, 17, 5, 6, 4),
     "crowded": (5, 1100, 5, 6, 4),
 }
-# Stock PyTorch unrolls a dense sequence of fixed length. Then the passes over a long one share its length, down to this.
+# Stock PyTorch unrolls a dense sequence of fixed length. The passes over a long one then share it, down to this.
 _SHORTEST_LONG = 66
 _MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
 _SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
@@ -209,6 +209,8 @@ class Recipe:
             elif word not in _WORDS:
                 rest.append(word)
         config = Config.parse("-".join(rest))
+        if config.layers not in AXES["layers"]:
+            raise ValueError(f"it has more than {max(AXES['layers'])} layers")
         row = {**cls(config).row, "size": "tiny", **row}
         sizes = {name: getattr(config, name) for name in _SIZE_FIELDS} if row["size"] == "tiny" else {}
         recipe = cls.of(row, actions, **sizes)

@@ -134,7 +134,8 @@ class _Writer:
             yield f"packed = pack_sequence([{row} for row, length in enumerate(lengths)], enforce_sorted=False)"
         elif recipe.packed:
             lengths = "lengths.tolist()" if recipe.input == "listed" else "lengths"
-            yield f"packed = pack_padded_sequence(x, {lengths}{self.layout}{', enforce_sorted=False' * (recipe.input != 'sorted')})"
+            order = "" if recipe.input == "sorted" else ", enforce_sorted=False"
+            yield f"packed = pack_padded_sequence(x, {lengths}{self.layout}{order})"
 
     @property
     def source(self) -> str:

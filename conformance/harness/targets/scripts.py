@@ -46,9 +46,9 @@ class Player:
     """Each public method is one action of a script. One that has nothing to act on does nothing."""
 
     def __init__(self, case: Case, target: Subject, recipe: Recipe) -> None:
-        if case.device.startswith("cuda") and recipe.module == "layers" and recipe.derivative != "none":
-            if recipe.drops == "idle" or recipe.after == "residual" or recipe.derivative == "jvp":
-                raise skip("cuDNN has no derivative in eval mode, in forward mode, or after a change to its output")
+        unusual = recipe.drops == "idle" or recipe.after == "residual" or recipe.derivative in ("second", "jvp")
+        if unusual and recipe.derivative != "none" and recipe.module == "layers" and case.device.startswith("cuda"):
+            raise skip("cuDNN has only a first, backward derivative, in training mode and of an unchanged output")
         self._case, self._target, self._recipe = case.but(config=recipe.config), target, recipe
         self._models: dict[int, _Live] = {}
         self._turn, self._sizes = 0, recipe.config

@@ -1,4 +1,4 @@
-"""`fuzz`: searching for a program on which a target fails, and shrinking it. Each try is isolated, so crashes shrink."""
+"""`fuzz`: finding a program on which a target fails, and shrinking it. Each try is isolated, so crashes shrink."""
 
 import shlex
 import tempfile
