@@ -67,7 +67,9 @@ def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
 
 def true_arrays(truth: Truth) -> list[Array]:
     pairs = zip(leaves(truth.values), chain(truth.sums, repeat(Sum())), strict=False)
-    return [replace(as_array(tensor, truth.dtype), growth=_growth(truth, added)) for tensor, added in pairs]
+    return [
+        replace(as_array(tensor, truth.dtype), growth=added.factor * _growth(truth, added)) for tensor, added in pairs
+    ]
 
 
 def _growth(truth: Truth, added: Sum) -> int:

@@ -19,6 +19,7 @@ class Sum(NamedTuple):
 
     terms: int = 1
     steps: int = 1  # how often the running total is stored, and so rounded to the model's dtype
+    factor: int = 1  # on the limit, for how far the terms themselves magnify rounding
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ from conformance.harness.targets.built import Built
 from conformance.harness.targets.checks import check_call, draw_cotangents
 from conformance.harness.targets.subject import Subject
 
+# An activation that is right to the last place has a second derivative that is less so.
+_SECOND_DERIVATIVE = 4
+
 
 @dataclass
 class _Live:
@@ -175,7 +178,9 @@ def _sums(recipe: Recipe) -> tuple[Sum, Sum]:
     """A result adds up features. A weight's gradient also adds up every row of every step, one step at a time."""
     config = recipe.config
     width, steps = max(config.input_size, config.output_size), config.length * (1 + (recipe.structure == "shared"))
-    return Sum(width), Sum(max(width, steps * config.batch), steps)
+    return Sum(width, factor=_SECOND_DERIVATIVE if recipe.derivative == "second" else 1), Sum(
+        max(width, steps * config.batch), steps
+    )
 
 
 def play(case: Case, target: Subject, recipe: Recipe) -> None:
