@@ -3,7 +3,7 @@
     python -m benchmarks.margins [--seeds 20] [--first 1] [--target REFERENCE ...] [--record FILE]
 
 Seeds run in this process, without forks. A wide, long or crowded program costs ten times as much as another, so on each
-target it takes every tenth seed, and other ones than on the next target.
+target it takes every twentieth seed, and other ones than on the next target.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def main() -> int:
         for seed in range(arguments.first, arguments.first + arguments.seeds):
             for job in jobs:
                 turn = places[job.case] + targets.index(job.reference) + seed
-                if job.axes["size"] not in ("wide", "long", "crowded") or turn % 10 == 0:
+                if job.axes["size"] not in ("wide", "long", "crowded") or turn % 20 == 0:
                     result = execute(job.but(seed=seed, axes={}))[0].result
                     results[job.target].append(result)
                     print(json.dumps(result.model_dump(mode="json", exclude_defaults=True)), file=record, flush=True)

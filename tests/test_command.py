@@ -131,8 +131,8 @@ def test_fuzz_shrinks_a_fault_and_run_replays_it(command):
     target = adapter("loses_the_tail_of_a_vector", "mutants/extremes")
     found = command("fuzz", "--target", target, "--minutes", 2, "--seed", 1, PYTHONPATH=str(ROOT))
     assert found.status == 1, found.output
-    (saved,) = (found.folder / "rnn-results").glob("drawn-*.json")
-    assert saved.name.startswith("drawn-tanh-uni-l1-f32-t1-b1-i1-h17")
+    (saved,) = (found.folder / "rnn-results").glob("*-seed1.json")
+    assert saved.name.startswith("tanh-uni-l1-f32-t1-b1-i1-h17")
     replayed = command("run", "--target", target, "--case", saved, "-n", 0, PYTHONPATH=str(ROOT))
     assert list(replayed.verdicts.values()) == ["wrong"]
     assert replayed.report["results"][0]["message"] == json.loads(saved.read_text())["message"]

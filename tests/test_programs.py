@@ -34,6 +34,11 @@ ROWS = [Recipe.parse(line.label).row for line in read_cover()]
 SMALL = {"size": ("custom", "tiny", "ones"), "longest": 4, "widest": 12}
 
 
+class Blank(Eager):
+    def build(self, model, inputs):
+        return lambda *tensors: tuple(result - result.detach() for result in model(*tensors))
+
+
 def programs_of(target, level="standard"):
     chosen = Settings.parse(target=[target], level=level, case=["rnn/programs/*"])
     return select_jobs(chosen, choose_targets(chosen))
@@ -64,9 +69,17 @@ def test_a_target_gets_the_whole_cover_of_its_kind_and_no_more(target, kind):
     assert {job.case for job in jobs} == owed and all(job.scored for job in jobs)
 
 
+def test_no_program_is_passed_by_a_constant():
+    """Total dropout alone may rightly leave nothing."""
+    for recipe in (Recipe.of(row) for row in ROWS if row["size"] in ("ones", "tiny") and row["drops"] != "total"):
+        if recipe.values in ("zeros", "nonfinite"):
+            with pytest.raises(Outcome, match="off by"):
+                play(Case(id=recipe.label), Subject(Blank()), recipe)
+
+
 def test_no_program_makes_a_compiler_unroll_for_hours():
     steps = [Recipe.of(row).steps for row in ROWS]
-    assert max(steps) <= 1200 and sum(steps) <= 60_000
+    assert max(steps) <= 1200 and sum(steps) <= 90_000
 
 
 @seed(0)

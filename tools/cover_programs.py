@@ -11,19 +11,24 @@ from conformance.harness.files import write_atomically
 from conformance.harness.spec.case import Need, Tier
 from conformance.harness.spec.frozen import COVER, Frozen, read_cover
 from conformance.harness.spec.grammar import AXES, Recipe, needs_of, objection
-from tools.covering import Row, Valid, cover
+from tools.covering import Axes, Row, Valid, cover
 
 STRENGTH = 3
 _ONNX = Need.PYTHON | Need.DYNAMIC
 _EXPORT = _ONNX | Need.STRIDES | Need.TRAINING | Need.MUTATION
 _TRAINING = _EXPORT | Need.GRADIENTS
-# What stock PyTorch cannot hand to a vendor, or many a vendor lacks. Such a program would hide every other fault.
-_HIDING = {"dtype": AXES["dtype"][1:], "type": ("lstmp",), "input": AXES["input"][1:], "shapes": ("dynamic",)}
+_BRANCHING, _LIVE = _EXPORT | Need.BRANCHES, ~Need.NOTHING
+# Values that hide the faults of whatever they meet, so that every other combination must also occur without them.
+# These leave few values to compare: one step of one sequence, NaN, or nothing from the layers below.
+MASKING: Axes = {"size": ("ones",), "values": ("nonfinite",), "drops": ("total",)}
+# These stock PyTorch cannot hand to a vendor, and many a vendor lacks the other dtypes.
+_REFUSED: Axes = {**MASKING, "input": AXES["input"][1:], "shapes": ("dynamic",)}
+_UNCOMMON: Axes = {**_REFUSED, "dtype": AXES["dtype"][1:]}
 
 
-def _within(route: Need, plain: bool = False) -> Valid:
+def _within(route: Need, without: Axes | None = None) -> Valid:
     def valid(row: Row) -> bool:
-        hides = plain and any(row.get(name) in values for name, values in _HIDING.items())
+        hides = any(row.get(name) in values for name, values in (without or {}).items())
         return not hides and needs_of(row) in route and not objection(row)
 
     return valid
@@ -31,20 +36,30 @@ def _within(route: Need, plain: bool = False) -> Valid:
 
 # The cover is complete within each. Beside it: how many of its programs the standard level gives to each tier.
 KINDS: dict[str, tuple[Valid, dict[Tier, int]]] = {
-    "what stock PyTorch exports, in float32": (
-        _within(_ONNX, plain=True),
+    "what stock PyTorch exports to ONNX, in float32": (
+        _within(_ONNX, {**_UNCOMMON, "type": ("lstmp",)}),
         {Tier.NATIVE: 1, Tier.VARIANT: 2, Tier.MAIN: 4},
     ),
-    "the legacy ONNX exporter": (_within(_ONNX), {Tier.MAIN: 5}),
+    "what stock PyTorch exports, in float32": (_within(_EXPORT, _UNCOMMON), {Tier.VARIANT: 1, Tier.MAIN: 1}),
+    "the legacy ONNX exporter, unmasked": (_within(_ONNX, MASKING), {Tier.MAIN: 4}),
+    "the legacy ONNX exporter": (_within(_ONNX), {Tier.MAIN: 1}),
     "the dynamo ONNX exporter": (_within(_ONNX | Need.BRANCHES), {Tier.MAIN: 1}),
     "a subclass of Target": (_within(_ONNX | Need.STRIDES), {}),
-    "a route without gradients or branches": (_within(_EXPORT), {Tier.VARIANT: 1, Tier.MAIN: 2}),
-    "an exported program": (_within(_EXPORT | Need.BRANCHES), {}),
-    "a route that trains": (_within(_TRAINING), {Tier.VARIANT: 1, Tier.MAIN: 4}),
+    "a route without gradients or branches": (_within(_EXPORT), {Tier.MAIN: 1}),
+    "an exported program": (_within(_BRANCHING), {}),
+    "what stock PyTorch trains, in float32": (_within(_TRAINING, _UNCOMMON), {Tier.VARIANT: 1, Tier.MAIN: 2}),
+    "a route that trains": (_within(_TRAINING), {Tier.MAIN: 2}),
     "an exported program that trains": (_within(_TRAINING | Need.BRANCHES), {}),
-    "a live module": (_within(~Need.NOTHING), {Tier.MAIN: 2}),
+    "what stock PyTorch compiles, in float32": (_within(_LIVE, _UNCOMMON), {Tier.MAIN: 2}),
+    "what stock PyTorch compiles": (_within(_LIVE, _REFUSED), {}),
+    "a live module, unmasked": (_within(_LIVE, MASKING), {}),
+    "a live module": (_within(_LIVE), {}),
 }
-_SMOKE, _MOST_STEPS = {"what stock PyTorch exports, in float32": 2, "a route that trains": 2}, 12
+_SMOKE = {"what stock PyTorch exports to ONNX, in float32": 2, "what stock PyTorch trains, in float32": 2}
+_MOST_STEPS = 12
+# Only a single pass keeps the whole of a long dense sequence, and the search has no reason to choose one.
+_LONGEST = [{"type": kind, "size": "long"} for kind in ("tanh", "gru", "lstm")]
+_LONGEST += [{**row, "derivative": "accumulate"} for row in _LONGEST]
 
 
 def _pairs(row: Row) -> set[Any]:
@@ -73,7 +88,8 @@ def _is_quick(row: Row) -> bool:
 
 
 def extended(frozen: list[Frozen]) -> list[Frozen]:
-    found, rows = list(frozen), [Recipe.parse(line.label).row for line in frozen]
+    found = list(frozen) or [Frozen(Recipe.of(row).label) for row in _LONGEST]
+    rows = [Recipe.parse(line.label).row for line in found]
     seen: set[Any] = set()
     for name, (valid, shares) in KINDS.items():
         own = [row for row in rows if valid(row)]

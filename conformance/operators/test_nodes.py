@@ -34,7 +34,7 @@ def test_nodes(case, target, node):
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "model.onnx")
     path.write_bytes(model.SerializeToString())
-    built = target.load(OnnxFile(path, calls[0].names, folder))
+    built = target.load(OnnxFile(path, calls[0].names, folder), case.device)
     for number, call in enumerate(calls, 1):
         truth = Truth(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
         assert_conforms(built(*map(to_tensor, call.inputs)), truth, f"call {number}")

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 from conformance.harness.kit import (
     CELL_KINDS,
@@ -21,6 +22,7 @@ from conformance.harness.kit import (
 SORTED = ([4, 4, 3, 2, 1], [4, 3, 3, 1, 1])
 UNSORTED = ([4, 1, 3, 2, 4], [2, 3, 1, 4, 2])
 SHORT = ([4, 1, 3, 2, 4], [2, 1, 3, 1, 2])
+EQUALLY_MANY = ([4, 1, 3, 2, 4], [3, 4, 3, 3, 1])  # steps in all
 PACKED = {"input": "packed"}
 
 
@@ -123,3 +125,44 @@ def test_gradients(case, target):
         return with_grad(draw(case, lengths.pop() if lengths else UNSORTED[1]))
 
     check_gradients(case, target, padded_model(case), next_draw)
+
+
+class GivesPacked(Padded):
+    output_names = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
+
+    def forward(self, x, lengths):
+        return self.rnn(self.pack(x, lengths))[0]
+
+
+class TakesPacked(Padded):
+    def forward(self, packed):
+        output, state = self.rnn(packed)
+        return output.data, state
+
+
+class Listed(Holder):
+    output_names = ("the first output", "the second output", "h_n", "c_n")
+
+    def forward(self, first, second):
+        packed, state = self.rnn(pack_sequence([first, second], enforce_sorted=False))
+        return *unpack_sequence(packed), state
+
+
+@cases(each_kind(main=["gru"], length=5, given_state=False), needs=Need.PYTHON, axes=PACKED)
+def test_as_result(case, target):
+    """A model may return a PackedSequence."""
+    orders = [5, 1, 3, 2, 4], [2, 4, 1, 5, 3]  # no two are equal, or their order would be the sort's to choose
+    check_values(target, GivesPacked(case.rnn()).eval(), *(draw(case, each) for each in orders))
+
+
+@cases(each_kind(main=["lstm"], length=4, given_state=False), needs=Need.PYTHON | Need.ATEN_GRAPH, axes=PACKED)
+def test_as_argument(case, target):
+    """A model may take a PackedSequence, on the routes whose inputs are not all tensors."""
+    check_values(target, TakesPacked(case.rnn()).eval(), *((Pack()(*draw(case, each)),) for each in EQUALLY_MANY))
+
+
+@cases(each_kind(main=["gru"], given_state=False), needs=Need.PYTHON | Need.DYNAMIC, axes=PACKED)
+def test_listed(case, target):
+    """`pack_sequence` and `unpack_sequence` take sequences of any lengths."""
+    drawn = [tuple(case.randn(n, case.config.input_size) for n in pair) for pair in ((5, 3), (2, 6), (4, 4))]
+    check_values(target, Listed(case.rnn()).eval(), *drawn, dynamic=[{0: "first"}, {0: "second"}])

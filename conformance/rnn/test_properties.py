@@ -8,7 +8,7 @@ import torch
 from conformance.harness.kit import Need, Truth, assert_conforms, cases, check_values, each_kind, leaves, wrap
 from conformance.harness.spec.grammar import AXES
 from conformance.harness.spec.strategies import recipes
-from conformance.harness.targets.expressing import expressed_by
+from conformance.harness.targets.expressing import supported_by
 from conformance.harness.targets.scripts import play
 from conformance.harness.targets.searching import for_all, for_all_scripts
 from conformance.rnn.test_packed import Padded
@@ -72,19 +72,21 @@ PLAIN = {"batched": True, "batch_first": False, "given_state": True}
 ANY_PROGRAM = dict.fromkeys(["dtype", "module", "input", "gradients", "dynamic"])
 
 
+def programs(case, target, **limited):
+    route, dtypes = supported_by(target.target)
+    return recipes(route, type=[case.config.kind], dtype=dtypes, **QUICK, **limited)
+
+
 @cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)
 def test_programs(case, target):
     """Any drawn program that the route can express follows the equations."""
-    drawn = recipes(expressed_by(target.target), type=[case.config.kind], **QUICK)
-    for_all(case, target, drawn, lambda case, recipe: play(case, target, recipe), shown=True)
+    for_all(case, target, programs(case, target), lambda case, recipe: play(case, target, recipe), shown=True)
 
 
 @cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)
 def test_scripts(case, target):
     """So does any order of calls, backward passes, edits and updates, on one model or two."""
-    for_all_scripts(
-        case, target, recipes(expressed_by(target.target), type=[case.config.kind], script=["once"], **QUICK)
-    )
+    for_all_scripts(case, target, programs(case, target, script=["once"]))
 
 
 @cases(unscored(main=["lstm"]))

@@ -1,5 +1,6 @@
 """The `validate` command."""
 
+import secrets
 from typing import Annotated
 
 from typer import Exit, Option
@@ -13,14 +14,18 @@ def validate(
     case: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these of the claimed cases.")] = None,
     level: Annotated[str, Option(metavar="LEVEL", help="The level of the claimed cases.")] = "standard",
     rest: Annotated[str, Option(metavar="LEVEL", help="The level at which to look for breakage.")] = "smoke",
+    frozen: Annotated[int, Option(metavar="N", min=0, help="Frozen programs a target, to look for harm in.")] = 50,
+    drawn: Annotated[int, Option(metavar="N", min=0, max=10**5, help="Newly drawn programs, likewise.")] = 50,
+    seed: Annotated[int | None, Option(metavar="N", help="Take the same programs again (default: new ones).")] = None,
     workers: options.Workers = "auto",
     timeout: options.Timeout = None,
     device: options.Device = None,
 ) -> None:
-    """Hold each shim to its claims. Exits 1 if one does not fix a case that it claims, or breaks another."""
+    """Hold each shim to its claims. Exits 1 if one does not fix a case that it claims, or does harm."""
     from conformance.harness.planning.settings import Settings
-    from conformance.harness.workflows.validation import validate_shims
+    from conformance.harness.workflows.validation import Programs, validate_shims
 
     claimed = Settings.parse(target=target, case=case, level=level, timeout=timeout, device=device)
     others = Settings.parse(target=target, level=rest, timeout=timeout, device=device)
-    raise Exit(int(not validate_shims(shim or [], claimed, others, workers)))
+    searched = others.model_copy(update={"seed": secrets.randbelow(10**6) if seed is None else seed})
+    raise Exit(int(not validate_shims(shim or [], claimed, others, workers, Programs(searched, frozen, drawn))))

@@ -83,7 +83,10 @@ def _same_values(own: WrongValues, control: WrongValues) -> bool:
 
     from conformance.harness.results.comparison import Array, Tolerance, compare
 
-    found, wanted = ([Array(np.load(io.BytesIO(data)), dtype) for dtype, data in v.arrays] for v in (own, control))
+    found, wanted = (
+        [Array(np.load(io.BytesIO(data)), dtype, own.growths.get(at, 1)) for at, (dtype, data) in enumerate(v.arrays)]
+        for v in (own, control)
+    )
     # Each of the two may round as much as the limit allows.
     twice = Tolerance(own.eps, 2 * own.limit)
     return len(found) == len(wanted) and not compare([""] * len(found), found, wanted, twice).faults

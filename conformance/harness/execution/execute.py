@@ -40,6 +40,7 @@ def execute(job: Job) -> tuple[Attempt, Outcome | None]:
         mismatch = outcome if isinstance(outcome, Mismatch) else None
         measured = {"error": mismatch.error, "limit": mismatch.tolerance.limit} if mismatch else {}
         result = job.result(outcome.verdict, outcome.stage, outcome.message, time.perf_counter() - started, **measured)
+        result.axes = outcome.axes or result.axes
         return Attempt(result=result, step=stages.step, values=_wrong_values(mismatch) if mismatch else None), outcome
     error, limit = comparisons.closest or (None, None)
     result = job.result(Verdict.PASS, Stage.COMPARE, "", time.perf_counter() - started, error=error, limit=limit)
@@ -104,4 +105,5 @@ def _wrong_values(mismatch: Mismatch) -> WrongValues:
     for array in mismatch.found:
         np.save(file := io.BytesIO(), array.values)
         arrays.append((array.dtype, file.getvalue()))
-    return WrongValues(arrays=arrays, eps=mismatch.tolerance.eps, limit=mismatch.tolerance.limit)
+    growths = {place: array.growth for place, array in enumerate(mismatch.found)}
+    return WrongValues(arrays=arrays, growths=growths, eps=mismatch.tolerance.eps, limit=mismatch.tolerance.limit)

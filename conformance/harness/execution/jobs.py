@@ -68,6 +68,7 @@ class WrongValues(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     arrays: list[tuple[str, bytes]]  # each dtype's name, with the values in NumPy's file format
+    growths: dict[int, int] = {}  # the factor on the limit, by place
     eps: float
     limit: int
 

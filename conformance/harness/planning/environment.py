@@ -19,6 +19,7 @@ from conformance.harness.spec.catalog import catalog
 from conformance.harness.spec.config import dtype_name
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.declarations import Declarations
+from conformance.harness.targets.expressing import expressed_by
 from conformance.harness.targets.registry import BUILTIN
 
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
@@ -55,7 +56,7 @@ def describe_target(reference: str, target: Target, level: Level) -> TargetInfo:
     declared = ["runs on PyTorch's kernels"] if target.runs_on_torch and not builtin else []
     if precision := Declarations.of(target).precision:
         declared.append(f"{dtype_name(precision)} precision")
-    narrowed = _narrowing(target, level, target.expresses if builtin else _route_of(target).expresses)
+    narrowed = _narrowing(target, level, expressed_by(target) if builtin else _route_of(target).expresses)
     return TargetInfo(name=target.name, reference=reference, builtin=builtin, declared=declared, narrowed=narrowed)
 
 
@@ -66,10 +67,11 @@ def _route_of(target: Target) -> type[Target]:
 
 def _narrowing(target: Target, level: Level, route: Need) -> str | None:
     """How its `tier` and `expresses` leave it fewer cases than any other target on its route gets."""
+    expresses = expressed_by(target)
     owed = [case for case in catalog().values() if case.needs in route and in_level(case, Tier.ALL, level)]
-    taken = [case for case in owed if case.needs in target.expresses and in_level(case, target.tier, level)]
+    taken = [case for case in owed if case.needs in expresses and in_level(case, target.tier, level)]
     if len(taken) == len(owed):
         return None
     means = [f"tier {Tier(target.tier).name}"] * any(not in_level(case, target.tier, level) for case in owed)
-    means += [f"no {need.name}" for need in route & ~target.expresses if any(need in case.needs for case in owed)]
+    means += [f"no {need.name}" for need in route & ~expresses if any(need in case.needs for case in owed)]
     return f"narrowed to {len(taken)} of {len(owed)} cases ({', '.join(means)})"

@@ -9,11 +9,13 @@ from conformance.harness.errors import Unavailable, UsageError, suggestion
 from conformance.harness.execution.apart import loading
 from conformance.harness.execution.jobs import Job
 from conformance.harness.planning.settings import Settings
+from conformance.harness.results.editions import PROGRAMS
 from conformance.harness.results.globs import is_literal, matches
 from conformance.harness.results.saved_case import SavedCase
 from conformance.harness.results.verdicts import Level
 from conformance.harness.spec.case import Case, Need, Tier
 from conformance.harness.spec.catalog import catalog, find
+from conformance.harness.spec.grammar import Recipe
 from conformance.harness.spec.listing import listing
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.expressing import expressed_by
@@ -110,21 +112,32 @@ def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
         common = _common_job(settings, reference, target)
         with loading(reference):
             for case in (case for (_, other), case in pairs.items() if other == reference):
-                reason = target.unsupported(case)
-                jobs[case.id, reference] = common.but(
-                    case=case.id,
-                    axes=case.axes,
-                    program=listing(recipe) if (recipe := case.arguments.get("recipe")) else None,
-                    controls=[] if Need.ONNX_FILE in case.needs else common.controls,  # PyTorch has no part in it
-                    scored=case.scored,
+                jobs[case.id, reference] = _filled(common, case, settings).but(
                     cost=_cost(case, target),
-                    unsupported=str(reason) if reason else None,
+                    unsupported=str(reason) if (reason := target.unsupported(case)) else None,
                     claimed=any(shim.covers(case.id, target.name) for shim in applied),
                     seed=case.seed,
-                    timeout=settings.time_limit(_steps(case)),
                 )
     position = {case_id: index for index, case_id in enumerate(catalog())}
     return sorted((jobs[key] for key in pairs), key=lambda job: position.get(job.case, len(position)))
+
+
+def _filled(job: Job, case: Case, settings: Settings) -> Job:
+    return job.but(
+        case=case.id,
+        axes=case.axes,
+        program=listing(recipe) if (recipe := case.arguments.get("recipe")) else None,
+        controls=[] if Need.ONNX_FILE in case.needs else job.controls,  # PyTorch has no part in it
+        scored=case.scored,
+        timeout=settings.time_limit(_steps(case)),
+    )
+
+
+def program_job(like: Job, recipe: Recipe, settings: Settings) -> Job:
+    """Another job of that target, for a program that it supports."""
+    case = find(PROGRAMS + recipe.label)
+    assert case is not None
+    return _filled(like, case, settings).but(unsupported=None, claimed=False)
 
 
 def _common_job(settings: Settings, reference: str, target: Target) -> Job:

@@ -128,29 +128,23 @@ class Expectations(BaseModel):
         entries = [e for file in files for e in file.expect if e.holds(versions, environment, shims)]
         return cls(entries=entries, notes=notes)
 
-    def lookup(self, case: str, target: str, axes: Mapping[str, Any]) -> Expected | None:
-        for entry in self.entries:
-            if entry.covers(case, target, axes):
-                return Expected(**entry.model_dump(include=set(Expected.model_fields)))
-        return None
-
-    def explains(self, result: Result) -> bool:
-        """Whether any entry has this failure. A drawn program may hold several faults, of which any may show first."""
-        return any(
-            entry.covers(result.case, result.target, result.axes)
-            and entry.verdict == result.verdict
-            and re.search(entry.message or "", result.message)
-            for entry in self.entries
-        )
+    def lookup(self, case: str, target: str, axes: Mapping[str, Any]) -> list[Expected]:
+        """The first entry that matches. If it goes by axes, so do all such: any fault of a program may show first."""
+        found = [entry for entry in self.entries if entry.covers(case, target, axes)]
+        found = [entry for entry in found if entry.axes] if found and found[0].axes else found[:1]
+        return [Expected(**entry.model_dump(include=set(Expected.model_fields))) for entry in found]
 
     def judge(self, result: Result, must_pass: bool = False) -> Result:
         """The result with what was expected of it, and whether it differs. A skipped case tells nothing."""
-        expected = None if must_pass else self.lookup(result.case, result.target, result.axes)
-        if expected is None:
-            differs = result.verdict not in (Verdict.PASS, Verdict.BLOCKED)
-        else:
-            differs = (result.verdict, result.stage) != (expected.verdict, expected.stage)
-            differs = differs or not re.search(expected.message or "", result.message)
+        possible = [] if must_pass else self.lookup(result.case, result.target, result.axes)
+        met = [
+            each
+            for each in possible
+            if (each.verdict, each.stage) == (result.verdict, result.stage)
+            and re.search(each.message or "", result.message)
+        ]
+        expected = next(iter(met or possible), None)
+        differs = not met if possible else result.verdict not in (Verdict.PASS, Verdict.BLOCKED)
         differs = differs and result.verdict != Verdict.SKIPPED
         return result.model_copy(update={"expected": expected, "differs": differs})
 

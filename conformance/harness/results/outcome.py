@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from conformance.harness.errors import describe
 from conformance.harness.results.verdicts import Stage, Verdict
@@ -17,6 +17,7 @@ class Outcome(Exception):
     def __init__(self, verdict: Verdict, stage: Stage, message: str) -> None:
         super().__init__(message)
         self.verdict, self.stage, self.message = verdict, stage, message
+        self.axes: dict[str, Any] = {}  # of the program that a property drew, in place of the case's
 
 
 class Mismatch(Outcome):

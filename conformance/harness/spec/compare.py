@@ -98,5 +98,6 @@ def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool =
     limits = tolerance(truth.dtype, truth.precision, truth.gradients)
     comparison = compare(names, found, wanted, limits if values else None)
     if comparison.faults:
+        found = [replace(array, growth=true.growth) for array, true in zip(found, wanted, strict=True)]
         raise Mismatch(opening + "\n".join(comparison.faults), found, limits, comparison.error)
     comparisons.note(comparison.error, limits.limit)

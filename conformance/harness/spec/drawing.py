@@ -13,7 +13,7 @@ _EXAMPLE, _SMALL = {"length": 4, "batch": 3}, {"length": 2, "batch": 2}
 # A larger spike would magnify honest rounding: a half type's, or that of one column of a wide weight's gradient.
 _SPIKES = {"f64": 8, "f32": 8, "f16": 4, "bf16": 4}
 _WIDEST_SPIKED = 70
-_SHUT = 60  # a bias so far below zero that exp overflows in float32 when it is squared
+_SHUT = 60  # a bias so far from zero that exp overflows in float32 when it is squared
 
 
 def sizes_of(recipe: Recipe, action: str) -> Config:
@@ -36,16 +36,18 @@ def draw_model(case: Case, recipe: Recipe) -> nn.Module:
         for name, state in (*model.named_parameters(recurse=False), *model.named_buffers(recurse=False)):
             state.copy_(case.randn(*state.shape) / (2 if name == "h0" else 1))
         for name, weight in model.named_parameters() if recipe.weights == "trained" else ():
-            _as_if_trained(case, name.rpartition(".")[2], weight)
+            _as_if_trained(case, name.rpartition(".")[2], weight, bounded=recipe.config.kind != "relu")
     return model.train(recipe.training_mode)
 
 
-def _as_if_trained(case: Case, name: str, weight: Tensor) -> None:
-    """Larger biases, one gate shut for good, a third of the weights pruned, and a few far out. It still forgets."""
+def _as_if_trained(case: Case, name: str, weight: Tensor, bounded: bool) -> None:
+    """Larger biases, a unit shut and one open for good, a third of the weights pruned, and a few far out."""
     chance = torch.rand(weight.shape, generator=case.generator).to(weight.device)
     if name.startswith("bias_"):
         weight.mul_(2).add_(0.25)
-        weight[0] -= _SHUT * name.startswith("bias_ih")
+        if name.startswith("bias_ih"):  # neither is a gate that forgets, so that rounding errors still fade
+            weight[0] -= _SHUT
+            weight[-1] += _SHUT * bounded
     elif name.startswith("weight_"):
         weight.mul_(chance > 1 / 3).mul_(1.25)
         if name.startswith("weight_ih"):
@@ -57,12 +59,10 @@ def draw_inputs(case: Case, recipe: Recipe, config: Config, turn: int | None) ->
     lengths = _lengths(case, recipe, config, whole=not turn)
     drawn = {"x": case.randn(*config.input_shape), "lengths": lengths}
     drawn |= {name: case.randn(*shape) for name, shape in zip("hc", recipe.state_shapes(config), strict=False)}
-    drawn["flag"] = torch.tensor(turn is None or turn % 2 == 1, device=case.device)
+    drawn["flag"] = torch.tensor(turn is None or turn % 3 > 0, device=case.device)
     if turn is not None:
         _make_unusual(recipe, config, drawn)
-    return tuple(
-        drawn[name].requires_grad_(recipe.trains and drawn[name].is_floating_point()) for name in recipe.input_names
-    )
+    return tuple(drawn[name].requires_grad_(name in recipe.differentiated) for name in recipe.input_names)
 
 
 def _lengths(case: Case, recipe: Recipe, config: Config, whole: bool) -> Tensor:

@@ -24,10 +24,11 @@ SIZES = {
 # Stock PyTorch unrolls a dense sequence of fixed length. The passes over a long one then share it, down to this.
 _SHORTEST_LONG = 66
 _MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
-_SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
+SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
 # Each letter is an action of `targets/scripts.py`.
-SCRIPTS = {"once": "l", "stream": "sbvfbuvle", "twins": "ltltse", "edited": "sefls"}
-ACTIONS, MAX_ACTIONS = "clsftbeuv", 24
+SCRIPTS = {"once": "l", "stream": "svbfbuvle", "twins": "ltltse", "edited": "sefls"}
+CALLS, ACTIONS, MAX_ACTIONS = "clsf", "clsftbeuv", 24
+UPDATE = -0.9  # the factor by which `u` changes every weight
 # The first value of each is the plain one, to which a failure shrinks.
 AXES: dict[str, tuple[Any, ...]] = {
     "type": KINDS,
@@ -40,7 +41,7 @@ AXES: dict[str, tuple[Any, ...]] = {
     "state": ("given", "absent", "learned", "handed", "kept"),
     "module": ("layers", "cell"),
     "drops": ("none", "idle", "total"),
-    "weights": ("initial", "trained", "tied"),
+    "weights": ("initial", "trained", "tied", "frozen"),
     "input": ("dense", "sorted", "unsorted", "listed", "sequences"),
     "shapes": ("static", "dynamic"),
     "values": ("normal", "zeros", "spiky", "nonfinite", "strided"),
@@ -56,6 +57,11 @@ PACKED = AXES["input"][1:]
 TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "second", "jvp", "vmap")
 _SLOPES = (*TRAINS, "grad", "second", "jvp")
 _GATED = ("lstm", "lstmp")
+# What keeps a size from varying: a loop in Python has a fixed length, and a buffer a fixed batch.
+_FIXED: dict[str, dict[str, tuple[Any, ...]]] = {
+    "length": {"module": ("cell",), "structure": ("chunks",)},
+    "batch": {"layout": ("unbatched",), "state": ("kept",)},
+}
 
 
 def _other_than(name: str, *values: Any) -> tuple[Any, ...]:
@@ -78,6 +84,7 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
             "structure": ("single", "chain", "shared", "chunks"),
         },
     ),
+    ("only training tells a frozen weight", {"weights": ("frozen",), "derivative": ("none", *TRANSFORMS)}),
     ("dropout lies between layers", {"drops": ("idle", "total"), "layers": (1,)}),
     ("only a batch can be packed", {"input": PACKED, "layout": ("unbatched",)}),
     ("a packed batch is not cut or branched on", {"input": PACKED, "structure": ("chunks", "branch")}),
@@ -85,9 +92,9 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
     ("a crowd is too many sequences to list", {"input": ("sequences", "listed"), "size": ("crowded",)}),
     ("one sequence is no crowd", {"layout": ("unbatched",), "size": ("crowded",)}),
     *(
-        ("it has no size that can vary", {"shapes": ("dynamic",), **fixed_length, **fixed_batch})
-        for fixed_length in ({"module": ("cell",)}, {"structure": ("chunks",)})
-        for fixed_batch in ({"layout": ("unbatched",)}, {"state": ("kept",)})
+        ("it has no size that can vary", dict([("shapes", ("dynamic",)), length, batch]))
+        for length in _FIXED["length"].items()
+        for batch in _FIXED["batch"].items()
     ),
     ("a buffer that is written to has no derivative", {"state": ("kept",), "derivative": (*TRAINS, *TRANSFORMS)}),
     ("a NaN that is dropped may or may not stay", {"values": ("nonfinite",), "drops": ("total",)}),
@@ -95,10 +102,6 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
     (
         "a NaN in the data spoils every gradient",
         {"values": ("nonfinite",), "before": ("linear",), "derivative": _SLOPES},
-    ),
-    (
-        "a NaN in the data spoils every gradient",
-        {"values": ("nonfinite",), "after": ("residual",), "derivative": ("grad", "second")},
     ),
     (
         "oneDNN's LSTM needs its output",
@@ -141,8 +144,11 @@ def _passes(row: Mapping[str, Any]) -> int:
 
 
 def _is_unrolled(row: Mapping[str, Any]) -> bool:
-    fixed = row["shapes"] == "static" or row["module"] == "cell" or row["structure"] == "chunks"
-    return fixed and row["input"] == "dense"
+    return not _varies(row, "length") and row["input"] == "dense"
+
+
+def _varies(row: Mapping[str, Any], size: str) -> bool:
+    return row["shapes"] == "dynamic" and not any(row[name] in values for name, values in _FIXED[size].items())
 
 
 def needs_of(row: Mapping[str, Any]) -> Need:
@@ -212,11 +218,11 @@ class Recipe:
         if config.layers not in AXES["layers"]:
             raise ValueError(f"it has more than {max(AXES['layers'])} layers")
         row = {**cls(config).row, "size": "tiny", **row}
-        sizes = {name: getattr(config, name) for name in _SIZE_FIELDS} if row["size"] == "tiny" else {}
+        sizes = {name: getattr(config, name) for name in SIZE_FIELDS} if row["size"] == "tiny" else {}
         recipe = cls.of(row, actions, **sizes)
         if recipe.label != label:
             raise ValueError(f"it is spelled {recipe.label}")
-        if not set(recipe.actions) & set("clsf"):
+        if not set(recipe.actions) & set(CALLS):
             raise ValueError("its script makes no call")
         if reason := objection(recipe.row):
             raise ValueError(reason)
@@ -272,17 +278,23 @@ class Recipe:
 
     @property
     def varying(self) -> tuple[str, ...]:
-        """The sizes that differ between its calls. A loop in Python has a fixed length, and a buffer a fixed batch."""
-        fixed = {
-            "length": self.module == "cell" or self.structure == "chunks",
-            "batch": not self.config.batched or self.state == "kept",
-        }
-        return tuple(name for name in fixed if self.shapes == "dynamic" and not fixed[name])
+        """The sizes that differ between its calls."""
+        return tuple(size for size in _FIXED if _varies(self.row, size))
+
+    @property
+    def opens_plainly(self) -> bool:
+        """Whether a call on ordinary values comes first, since unusual ones may blot out its only sequence."""
+        return self.values in ("zeros", "nonfinite") and (self.config.batch == 1 or not self.config.batched)
 
     @property
     def input_names(self) -> list[str]:
         states = self.state_names if self.state == "given" else []
         return ["x", *["lengths"] * (self.input in PACKED[:3]), *states, *["flag"] * (self.structure == "branch")]
+
+    @property
+    def differentiated(self) -> list[str]:
+        """The inputs that require a gradient. As in a training loop, the data of a call to `backward` does not."""
+        return [*["x"] * (self.derivative == "backward"), *self.state_names * self.trains]
 
     @property
     def state_names(self) -> list[str]:
@@ -300,7 +312,7 @@ class Recipe:
 
 
 def _class_sizes(size: str, row: Mapping[str, Any]) -> dict[str, int]:
-    sizes = dict(zip(_SIZE_FIELDS, SIZES[size], strict=True))
+    sizes = dict(zip(SIZE_FIELDS, SIZES[size], strict=True))
     if size == "long" and _is_unrolled(row):
         sizes["length"] = max(sizes["length"] // (_passes(row) * (1 + (row["module"] == "cell"))), _SHORTEST_LONG)
     return sizes

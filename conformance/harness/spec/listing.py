@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from conformance.harness.spec.config import Config
 from conformance.harness.spec.drawing import sizes_of
-from conformance.harness.spec.grammar import Recipe
+from conformance.harness.spec.grammar import CALLS, UPDATE, Recipe
 from conformance.harness.spec.writing import model_source
 
 
@@ -14,6 +14,7 @@ def listing(recipe: Recipe) -> str:
         "weights as training leaves them": recipe.weights == "trained",
         f"dynamic {' and '.join(recipe.varying)}": recipe.varying,
         f"input values: {recipe.values}": recipe.values != "normal",
+        "a call on ordinary values first": recipe.opens_plainly,
     }
     remarks = [f"# With {note}" for note, holds in notes.items() if holds]
     settings = [f"torch.set_default_dtype({recipe.config.dtype})"] * (recipe.config.precision != "f32")
@@ -34,8 +35,8 @@ def _script(recipe: Recipe) -> Iterator[str]:
         elif letter == "e" and calls:
             yield f"for result in out{calls}: result.detach().add_(1)"
         elif letter == "u" and recipe.trains and turn in built:
-            yield f"for weight in model{turn}.parameters(): weight.detach().mul_(-0.9)"
-        elif letter in "clsf" or (letter == "v" and recipe.trains):
+            yield f"for weight in model{turn}.parameters(): weight.detach().mul_({UPDATE})"
+        elif letter in CALLS or (letter == "v" and recipe.trains):
             if turn not in built:
                 built.add(turn)
                 yield f"run{turn} = build(model{turn} := Model().{'train' if recipe.training_mode else 'eval'}())"
@@ -50,10 +51,11 @@ def _script(recipe: Recipe) -> Iterator[str]:
 
 def _arguments(recipe: Recipe, sizes: Config, earlier: int, feeds: bool) -> str:
     shapes = {"x": sizes.input_shape, **dict(zip("hc", recipe.state_shapes(sizes), strict=False))}
-    words = {name: f"torch.randn({shape}{', requires_grad=True' * recipe.trains})" for name, shape in shapes.items()}
+    options = dict.fromkeys(recipe.differentiated, ", requires_grad=True")
+    words = {name: f"torch.randn({shape}{options.get(name, '')})" for name, shape in shapes.items()}
     order = ".sort(descending=True)[0]" * (recipe.input == "sorted")
     words["lengths"] = f"torch.randint(1, {sizes.length + 1}, ({sizes.batch},)){order}"
-    words["flag"] = f"torch.tensor({earlier % 2 == 1})"
+    words["flag"] = f"torch.tensor({earlier % 3 > 0})"
     if feeds and earlier:
         words |= {name: f"out{earlier}[{place}].detach()" for place, name in enumerate(recipe.output_names)}
     return ", ".join(words[name] for name in recipe.input_names)

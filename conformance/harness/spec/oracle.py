@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from conformance import shims
 from conformance.harness import compat
 from conformance.harness.spec.packing import pack_rows, pad_rows
-from conformance.harness.spec.trees import leaves
+from conformance.harness.spec.trees import leaves, mapped
 from conformance.harness.spec.twin import twin
 
 
@@ -56,6 +56,10 @@ class Oracle:
         self.dtype = next(model.parameters()).dtype
         self._names = names or getattr(model, "output_names", ())
         self.precision, self.derivatives, self._sums = precision, derivatives, sums or (Sum(), Sum())
+
+    def renewed(self, model: nn.Module) -> "Oracle":
+        """Of the model as it now is, with the same limits."""
+        return Oracle(model, self.precision, self._names, derivatives=self.derivatives, sums=self._sums)
 
     def __call__(self, *inputs: Tensor) -> Truth:
         with shims.suspended(), torch.no_grad():
@@ -109,11 +113,12 @@ class Oracle:
 
 def widen(inputs: Sequence[Tensor]) -> list[Tensor]:
     """Copies on the CPU, with the already rounded values in float64."""
-    dtypes = [torch.float64 if tensor.is_floating_point() else tensor.dtype for tensor in inputs]
-    return [
-        tensor.detach().cpu().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
-        for tensor, dtype in zip(inputs, dtypes, strict=True)
-    ]
+
+    def wide(tensor: Tensor) -> Tensor:
+        dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().cpu().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
+
+    return list(mapped(wide, inputs))
 
 
 def sources(module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -1,18 +1,23 @@
 """Hypothesis strategies for the grammar. They shrink towards one call of one small layer with default options."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from random import Random
 from typing import Any
 
-from hypothesis import HealthCheck, reject, settings
+from hypothesis import HealthCheck, Phase, given, reject, seed, settings
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
 
 from conformance.harness.spec.case import Need
-from conformance.harness.spec.grammar import ACTIONS, AXES, Recipe, needs_of, objection
+from conformance.harness.spec.grammar import ACTIONS, AXES, CALLS, SIZE_FIELDS, Recipe, needs_of, objection
 
 UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_health_check=list(HealthCheck))
 # Sizes and scripts are drawn freely too, and not only from their named classes.
 _CHOICES = {**AXES, "size": ("custom", *AXES["size"]), "script": (*AXES["script"], "custom")}
-_LONGEST_SCRIPT = 10
+_LONGEST_SCRIPT, _SURPLUS = 10, 4
 
 
 @st.composite
@@ -49,3 +54,41 @@ def _sizes(draw: st.DrawFn, kind: str, longest: int, widest: int) -> dict[str, i
         "hidden_size": hidden_size,
         **({"projection": draw(st.integers(1, hidden_size - 1))} if kind == "lstmp" else {}),
     }
+
+
+def sample(strategy: st.SearchStrategy[Recipe], count: int, entropy: int) -> list[Recipe]:
+    """So many different programs, or all that it has. The draws at a search's start are alike, so it takes many."""
+    found: dict[str, Recipe] = {}
+
+    @seed(entropy)
+    @settings(UNHURRIED, max_examples=_SURPLUS * count + 20, phases=[Phase.generate])
+    @given(strategy)
+    def collect(recipe: Recipe) -> None:
+        found[recipe.label] = recipe
+
+    with unrecorded():
+        collect()
+    return Random(entropy).sample(list(found.values()), min(count, len(found)))
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Hypothesis would leave a folder in the user's."""
+    with tempfile.TemporaryDirectory() as storage:
+        set_hypothesis_home_dir(storage)
+        try:
+            yield
+        finally:
+            set_hypothesis_home_dir(None)
+
+
+def simpler(recipe: Recipe) -> Iterator[Recipe]:
+    """Each program that is one step plainer. Hypothesis can shrink only what it is drawing."""
+    row = recipe.row
+    sizes = {name: getattr(recipe.config, name) for name in SIZE_FIELDS} if row["size"] == "custom" else {}
+    for name, values in AXES.items():
+        if row[name] != values[0] and not objection(plainer := {**row, name: values[0]}):
+            yield Recipe.of(plainer, None if name == "script" else recipe.actions, **({} if name == "size" else sizes))
+    for place in range(len(recipe.actions)):
+        if set(actions := recipe.actions[:place] + recipe.actions[place + 1 :]) & set(CALLS):
+            yield replace(recipe, actions=actions)

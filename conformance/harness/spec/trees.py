@@ -1,9 +1,11 @@
 """Results as nested tuples of tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import Any
 
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 
 class Flat(tuple):
@@ -22,5 +24,20 @@ def outline(tree: Any) -> str:
     return "tensor" if isinstance(tree, Tensor) else type(tree).__name__
 
 
+def mapped(change: Callable[[Tensor], Tensor], inputs: Iterable[Any]) -> tuple[Any, ...]:
+    """`change` of each tensor among a call's arguments, of which some may be packed sequences."""
+    return tuple(
+        given._make(part if part is None else change(part) for part in given)
+        if isinstance(given, PackedSequence)
+        else change(given)
+        for given in inputs
+    )
+
+
 def copies(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors)
+    return mapped(lambda tensor: tensor.detach().clone().requires_grad_(tensor.requires_grad), tensors)
+
+
+def replicas(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+    """Copies that also keep any gaps and overlaps in their memory."""
+    return mapped(lambda tensor: deepcopy(tensor.detach()).requires_grad_(tensor.requires_grad), tensors)

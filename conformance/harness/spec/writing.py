@@ -97,6 +97,9 @@ class _Writer:
         if recipe.structure in ("chain", "pair", "branch"):
             yield f"self.second = {self.rnn(config.output_size, 1) if recipe.structure == 'chain' else same}"
         yield from self.ties() if recipe.weights == "tied" else ()
+        if recipe.weights == "frozen":
+            for name in ["weight_ih", *["bias_hh"] * config.bias]:
+                yield f"self.rnn.{name}{'_l0' * (recipe.module != 'cell')}.requires_grad_(False)"
         if recipe.before == "linear":
             yield f"self.front = nn.Linear({config.input_size}, {config.input_size})"
         if recipe.after == "head":
@@ -122,7 +125,7 @@ class _Writer:
         return {
             "none": [],
             "linear": ["x = self.front(x)"],
-            "scaled": ["x = x + 0.25", "x.mul_(0.5)"],
+            "scaled": [] if self.recipe.packed else ["x = x + 0.25", "x.mul_(0.5)"],
             "view": ["x = torch.stack([x, -x], -1)[..., 1]"],
         }[self.recipe.before]
 
@@ -136,6 +139,8 @@ class _Writer:
             lengths = "lengths.tolist()" if recipe.input == "listed" else "lengths"
             order = "" if recipe.input == "sorted" else ", enforce_sorted=False"
             yield f"packed = pack_padded_sequence(x, {lengths}{self.layout}{order})"
+        if recipe.packed and recipe.before == "scaled":
+            yield from [f"packed = {self.on_data('packed', '{} + 0.25')}", "packed.data.mul_(0.5)"]
 
     @property
     def source(self) -> str:

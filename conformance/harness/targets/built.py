@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from conformance.harness.errors import HarnessError
 from conformance.harness.results.outcome import in_target, require, stages
 from conformance.harness.results.verdicts import Stage
+from conformance.harness.spec.grammar import UPDATE
 from conformance.harness.spec.oracle import Oracle, differentiate, sources
-from conformance.harness.spec.trees import copies, leaves
+from conformance.harness.spec.trees import leaves, replicas
 from conformance.harness.targets.base import Inputs, Program
 from conformance.harness.targets.graphs import Graph
 
@@ -61,7 +62,7 @@ class Built:
         return self.program.graph
 
     def __call__(self, *inputs: Tensor) -> Any:
-        kept = copies(inputs)
+        kept = replicas(inputs)
         self.observer.calling(kept)
         stages.step += 1
         self.calls.append(Call(kept, self.run(inputs), torch.is_grad_enabled()))
@@ -87,7 +88,7 @@ class Built:
     def update(self) -> dict[str, Tensor]:
         """Change every weight in place, and return them by name."""
         self.observer.updating()
-        return {name: weight.detach().mul_(-0.9) for name, weight in self.module.named_parameters()}
+        return {name: weight.detach().mul_(UPDATE) for name, weight in self.module.named_parameters()}
 
     def run(self, inputs: Inputs) -> Any:
         """A call, with none of the bookkeeping."""

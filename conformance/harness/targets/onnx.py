@@ -97,6 +97,10 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
 
         return Program(run, graph=graph, missing_evidence=lambda: None if graph.computes else "the file holds no RNN")
 
+    def load_on(self, artifact: OnnxFile, device: str) -> Program:
+        """For a file that comes with no tensors to tell the device. A vendor's `load` chooses its own."""
+        return self.load(artifact)
+
     def warm_up(self) -> None:
         with compat.remembering_onnx_functions() if self.exporter == "dynamo" else nullcontext():
             super().warm_up()
@@ -133,10 +137,18 @@ class OnnxRuntime(OnnxTarget):
     def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
         if (device := inputs[0].device).type == "cpu":
             return super().build_dynamic(model, inputs, dims)
+        return self._on_gpu(device, lambda route: cast(Program, route.build_dynamic(model, inputs, dims)))
+
+    def load_on(self, artifact: OnnxFile, device: str) -> Program:
+        if device_type(device) == "cpu":
+            return self.load(artifact)
+        return self._on_gpu(torch.device(device), lambda route: route.load(artifact))
+
+    def _on_gpu(self, device: torch.device, make: Callable[[OnnxTarget], Program]) -> Program:
         provider = ExecutionProvider(_CUDA, {"device_id": device.index or 0, "use_tf32": 0})
-        on_gpu = OnnxTarget(self.name, provider.load, self.exporter)
-        on_gpu.artifacts, on_gpu.options = self.artifacts, self.options
-        program = cast(Program, on_gpu.build_dynamic(model, inputs, dims))
+        route = OnnxTarget(self.name, provider.load, self.exporter)
+        route.artifacts, route.options = self.artifacts, self.options
+        program = make(route)
         return replace(program, missing_evidence=lambda: program.missing_evidence() or provider.evidence())
 
 

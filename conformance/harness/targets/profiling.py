@@ -60,6 +60,16 @@ def allowance(eager_call: Callable[[], Any], eager_rnn: bool = False) -> Counter
     return Counter(rnn=rnns) if eager_rnn else families
 
 
+def unexplained(backward: Work, allowance: Counter[str]) -> Work:
+    """The part of a backward pass that can only be an RNN's.
+
+    Autograd itself adds and sums, and what a model does outside its RNNs has a backward pass of the same family.
+    """
+    if allowance["rnn"]:
+        return Counter()
+    return Counter({key: n for key, n in backward.items() if key[0] != "elementwise" and not allowance[key[0]]})
+
+
 def excess(work: Work, allowance: Counter[str]) -> list[str]:
     """The operators of every family in which `work` goes beyond the allowance."""
     totals: Counter[str] = Counter()

@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from conformance.harness.spec.compare import tolerance, true_arrays
+from conformance.harness.spec.grammar import UPDATE
 from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.source import save_model
-from conformance.harness.spec.trees import copies
+from conformance.harness.spec.trees import copies, replicas
 from conformance.harness.targets.base import Dims, Inputs, Program, Target
 from conformance.harness.targets.built import Built, Cotangents, Observer
 from conformance.harness.targets.onnx import OnnxFile
@@ -42,7 +43,7 @@ class _Record(Observer):
     def calling(self, inputs: Inputs) -> None:
         if self.steps and "inputs" in self.steps[-1] and len(self.steps) - 1 not in self._returned:
             self.steps.pop()  # it was refused, as the requirement wanted
-        self._add(inputs=copies(inputs))
+        self._add(inputs=replicas(inputs))
 
     def differentiating(self, results: Any, cotangents: Cotangents, names: Sequence[str], accumulate: bool) -> None:
         self._add(call=self._place_of(results), cotangents=list(cotangents), sources=list(names), accumulate=accumulate)
@@ -54,7 +55,7 @@ class _Record(Observer):
         self._add(edit=self._place_of(results), result=place)
 
     def updating(self) -> None:
-        self._add(update=True)
+        self._add(update=UPDATE)
 
     def note(self, results: Any, truth: Truth) -> None:
         if (place := self._place_of(results)) is not None:
@@ -96,10 +97,10 @@ class RecordingSubject(Subject):
         self._start(model, inputs, dynamic)
         return super().build(model, inputs, dynamic)
 
-    def load(self, artifact: OnnxFile) -> Built:
+    def load(self, artifact: OnnxFile, device: str = "cpu") -> Built:
         self._start(None, (), ())
         artifact.save(self._folder)
-        return super().load(artifact)
+        return super().load(artifact, device)
 
     def keep(self, model: Any, program: Program) -> Built:
         if not self._building:  # a compiler's, which has no example

@@ -78,7 +78,10 @@ class Player:
             derivatives = recipe.derivative in TRANSFORMS
             oracle = Oracle(model, names=recipe.output_names, derivatives=derivatives, sums=_sums(recipe))
             example = draw_inputs(case, recipe, sizes_of(recipe, "c"), None)
-            self._models[self._turn] = _Live(self._target.build(model, example, dynamic_axes(recipe)), oracle)
+            built = self._target.build(model, example, dynamic_axes(recipe))
+            self._models[self._turn] = _Live(built, oracle)
+            if recipe.opens_plainly:
+                check_call(built, oracle, draw_inputs(case, recipe, recipe.config, None), "on ordinary values")
         return self._models[self._turn]
 
     def switch(self) -> None:
@@ -118,6 +121,8 @@ class Player:
             return
         done, accumulate = self._waiting.pop(0), self._recipe.derivative == "accumulate"
         live, cotangents = done.live, draw_cotangents(self._case, done.truth.values)
+        if self._recipe.values == "strided":  # as the gradient of a sum is
+            cotangents = [each if each is None else each[..., :1].expand_as(each) for each in cotangents]
         truth, names = live.oracle.gradients(done.inputs, cotangents), live.oracle.sources(done.inputs)
         found = live.built.gradients(done.results, done.inputs, cotangents, names, accumulate=accumulate)
         if accumulate:

@@ -13,7 +13,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from conformance.harness.results.editions import PROGRAMS
 from conformance.harness.results.outcome import Outcome
+from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Case, Tier
+from conformance.harness.spec.frozen import program_case
 from conformance.harness.spec.grammar import ACTIONS, Recipe
 from conformance.harness.spec.listing import listing
 from conformance.harness.spec.strategies import UNHURRIED
@@ -23,6 +25,7 @@ from conformance.harness.targets.subject import Subject
 # A property gets about this many seconds, by the target's `cost`, and between so many examples.
 _SECONDS, _FEWEST, _MOST = 8, 3, 25
 _SHRINKS_AN_EXAMPLE, _SCRIPT_STEPS = 8, 8
+_BEFORE_A_VENDOR = (Stage.CAPTURE, Stage.EXPORT, Stage.VALIDATE)
 
 
 class _Failed(Exception):
@@ -48,6 +51,8 @@ class _Search:
         )
         self._shrinks = examples * _SHRINKS_AN_EXAMPLE
         self._smallest: Outcome | None = None
+        self._passed_over: Outcome | None = None
+        self._passed = False
 
     def case_for(self, recipe: Recipe) -> Case:
         """Its tensors are those that the program gets under its own id."""
@@ -59,23 +64,35 @@ class _Search:
         return self._case.but(config=recipe.config, id=PROGRAMS + recipe.label)
 
     @contextmanager
-    def trying(self, remark: Callable[[], str]) -> Iterator[None]:
+    def trying(self, drawn: Callable[[], Recipe], shown: bool = True) -> Iterator[None]:
         """Shrinking must not slide from one verdict into another."""
         try:
             yield
         except Outcome as outcome:
-            if outcome.verdict.counts_against and outcome.verdict == (self._smallest or outcome).verdict:
-                outcome.message += f"\n{remark()}"
+            label = (recipe := drawn()).label
+            told = f"{PROGRAMS}{label}:\n{listing(recipe)}" if shown else recipe.config.label
+            outcome.message += f"\nwith {told}"
+            outcome.axes = program_case(label).axes if shown else {}
+            # What PyTorch cannot hand to a vendor would end the search before it reached any fault of the vendor's.
+            withheld = self._target.target.controls and outcome.stage in _BEFORE_A_VENDOR
+            if withheld or not outcome.verdict.counts_against:
+                self._passed_over = self._passed_over or outcome
+            elif outcome.verdict == (self._smallest or outcome).verdict:
                 self._smallest = outcome
                 raise _Failed from None
+
+    def vouch(self) -> None:
+        """For a program that has run to its end."""
+        self._target.demand_evidence()
+        self._passed = True
 
     def conclude(self, test: Callable[[], Any]) -> None:
         __tracebackhide__ = True
         with suppress(_Failed, _Enough, Flaky):
             test()
         self._target.builds.clear()
-        if self._smallest:
-            raise self._smallest
+        if outcome := self._smallest or (None if self._passed else self._passed_over):
+            raise outcome
 
 
 def for_all(
@@ -90,9 +107,9 @@ def for_all(
     @given(recipes)
     def test(recipe: Recipe) -> None:
         drawn = search.case_for(recipe)
-        with search.trying(lambda: _told(recipe) if shown else f"with {recipe.config.label}"):
+        with search.trying(lambda: recipe, shown):
             check(drawn, recipe)
-            target.demand_evidence()
+            search.vouch()
 
     search.conclude(test)
 
@@ -109,7 +126,7 @@ def for_all_scripts(case: Case, target: Subject, recipes: st.SearchStrategy[Reci
         @initialize(recipe=recipes)
         def start(self, recipe: Recipe) -> None:
             self.recipe = replace(recipe, actions="")
-            with search.trying(str):
+            with search.trying(lambda: recipe):
                 self.player = Player(search.case_for(recipe), target, recipe)
             self.act("l")
 
@@ -120,18 +137,14 @@ def for_all_scripts(case: Case, target: Subject, recipes: st.SearchStrategy[Reci
         def act(self, letter: str) -> None:
             if player := self.player:
                 self.player, self.recipe = None, replace(self.recipe, actions=self.recipe.actions + letter)
-                with search.trying(lambda: _told(self.recipe)):
+                with search.trying(lambda: self.recipe):
                     player.act(letter)
                     self.player = player
 
         def teardown(self) -> None:
             if self.player:
-                with search.trying(lambda: _told(self.recipe)):
+                with search.trying(lambda: self.recipe):
                     self.player.finish()
-                    target.demand_evidence()
+                    search.vouch()
 
     search.conclude(lambda: run_state_machine_as_test(Scripts, settings=search.settings))
-
-
-def _told(recipe: Recipe) -> str:
-    return f"with {PROGRAMS}{recipe.label}:\n{listing(recipe)}"

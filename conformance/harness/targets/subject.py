@@ -57,13 +57,13 @@ class Subject:
                     buffer.copy_(before[name])
         return self.keep(model, program)
 
-    def load(self, artifact: OnnxFile) -> Built:
+    def load(self, artifact: OnnxFile, device: str = "cpu") -> Built:
         """For cases that need `Need.ONNX_FILE`, and so have no model."""
         if not isinstance(self.target, OnnxTarget):
             raise HarnessError("Only an ONNX target can express a case with Need.ONNX_FILE.")
         stages.step += 1
         with in_target(Stage.VALIDATE):
-            program = self.target.load(artifact)
+            program = self.target.load_on(artifact, device)
         return self.keep(None, program)
 
     def compiler(self, **settings: bool) -> Compiler:

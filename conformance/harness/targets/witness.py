@@ -3,7 +3,6 @@
 The profiled call gets new inputs. Otherwise a target could leave each first call to PyTorch, and remember its results.
 """
 
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +13,7 @@ from conformance.harness.results.outcome import Mismatch, require
 from conformance.harness.spec.compare import assert_conforms
 from conformance.harness.spec.kinks import away_from_kinks
 from conformance.harness.spec.oracle import Oracle, Truth, widen
-from conformance.harness.spec.trees import copies, leaves, outline
+from conformance.harness.spec.trees import leaves, mapped, outline, replicas
 from conformance.harness.targets import profiling
 from conformance.harness.targets.base import Inputs
 from conformance.harness.targets.built import Built, Call
@@ -23,16 +22,22 @@ _CONTEXT = "in a later call, which shows who ran the RNN"
 
 
 def left_to_pytorch(built: Built) -> list[str]:
-    """The operators with which PyTorch does the RNN's arithmetic in a warm call of any shape."""
+    """The operators with which PyTorch does the RNN's arithmetic in a warm call of any kind."""
     oracle = next((call.oracle for call in reversed(built.calls) if call.oracle), None)
     # A requirement takes a new oracle when it changes the model, which earlier inputs may no longer suit.
     current = [call for call in built.calls if call.oracle is oracle]
-    by_shape = {repr([call.grad_mode, *((x.shape, x.dtype) for x in call.inputs)]): call for call in current}
     names: set[str] = set()
-    for call in by_shape.values():
+    for call in {_kind(call): call for call in current}.values():
         with torch.set_grad_enabled(call.grad_mode):
             names.update(_Repetition(built, call).excess())
     return sorted(names)
+
+
+def _kind(call: Call) -> str:
+    """What a target may choose its path by: shapes, strides, and the flags that a model branches on."""
+    tensors = [x for x in leaves(call.inputs) if x is not None]
+    flags = [x.item() for x in tensors if x.dim() == 0 and not x.is_floating_point()]
+    return repr([call.grad_mode, flags, *((x.shape, x.stride(), x.dtype) for x in tensors)])
 
 
 class _Repetition:
@@ -41,7 +46,7 @@ class _Repetition:
         self._generator = torch.Generator().manual_seed(0)
 
     def excess(self) -> list[str]:
-        built, inputs = self._built, copies(self._call.inputs)
+        built, inputs = self._built, replicas(self._call.inputs)
         trains = built.differentiated and self._call.grad_mode
         self._repeat(inputs)
         if self._oracle and trains:
@@ -49,7 +54,7 @@ class _Repetition:
         else:
             inputs = self._other_inputs()
         built.observer.calling(inputs)
-        given = copies(inputs)
+        given = replicas(inputs)
         results, work = profiling.arithmetic(lambda: built.run(given))
         built.observer.returned(results)
         if self._oracle:
@@ -60,26 +65,25 @@ class _Repetition:
             return []
         allowance = profiling.allowance(lambda: built.model(*inputs), eager_rnn=built.program.may_break)
         if self._oracle and trains:
-            backward = self._backward(self._oracle, results, given)
-            work += Counter() if allowance else backward
+            work += profiling.unexplained(self._backward(self._oracle, results, given), allowance)
         return profiling.excess(work, allowance)
 
     def _run(self, inputs: Inputs) -> Any:
         self._built.observer.calling(inputs)
-        results = self._built.run(copies(inputs))
+        results = self._built.run(replicas(inputs))
         self._built.observer.returned(results)
         return results
 
     def _other_inputs(self) -> Inputs:
         """Of the same kind and size: numbers change their signs at random, and tokens their places. Lengths stay."""
-        return copies(
-            (tensor * self._signs(tensor)).detach().requires_grad_(tensor.requires_grad)
-            if tensor.is_floating_point()
-            else tensor.roll(1, -1)
-            if tensor.dim() > 1
-            else tensor
-            for tensor in self._call.inputs
-        )
+        return mapped(self._varied, replicas(self._call.inputs))
+
+    def _varied(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor.roll(1, -1) if tensor.dim() > 1 else tensor
+        distinct = tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        distinct.mul_(self._signs(distinct))
+        return tensor
 
     def _signs(self, like: Tensor) -> Tensor:
         signs = 2 * torch.randint(2, like.shape, generator=self._generator) - 1
@@ -93,7 +97,7 @@ class _Repetition:
             return
         renewed = None
         with suppress(Exception):  # not every callable has a twin
-            renewed = Oracle(self._built.model, self._oracle.precision)
+            renewed = self._oracle.renewed(self._built.model)
         results = self._run(inputs)
         try:
             assert_conforms(results, self._oracle.account_for(results, inputs), _CONTEXT)
@@ -124,5 +128,4 @@ class _Repetition:
         found, work = profiling.arithmetic(lambda: built.run_backward(results, inputs, cotangents, names))
         built.observer.returned(found)
         assert_conforms(found, oracle.gradients(inputs, cotangents), _CONTEXT)
-        # Autograd itself adds up the gradients of a tensor that is used twice.
-        return Counter({key: count for key, count in work.items() if key[1] not in ("aten::add", "aten::add_")})
+        return work

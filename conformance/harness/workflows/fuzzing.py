@@ -1,36 +1,34 @@
 """`fuzz`: finding a program on which a target fails, and shrinking it. Each try is isolated, so crashes shrink."""
 
 import shlex
-import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
 
 from hypothesis import Phase, find, settings
-from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Flaky, NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
+from conformance.harness.errors import Unavailable
 from conformance.harness.execution.apart import apart
 from conformance.harness.execution.isolation import Isolator
 from conformance.harness.files import ensure_writable
 from conformance.harness.planning.plan import Plan, make_plan
-from conformance.harness.planning.selection import choose_targets
+from conformance.harness.planning.selection import choose_targets, program_job
 from conformance.harness.planning.settings import Settings
-from conformance.harness.results.editions import DRAWN, PROGRAMS
+from conformance.harness.results.editions import DRAWN
 from conformance.harness.results.report import Result
 from conformance.harness.results.saved_case import SavedCase
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import explain, printable
+from conformance.harness.results.verdicts import Verdict
 from conformance.harness.spec.case import Need
-from conformance.harness.spec.config import DTYPES
-from conformance.harness.spec.frozen import program_case
-from conformance.harness.spec.grammar import AXES, Recipe
-from conformance.harness.spec.listing import listing
-from conformance.harness.spec.strategies import UNHURRIED, recipes
-from conformance.harness.targets.declarations import Declarations
-from conformance.harness.targets.expressing import expressed_by
+from conformance.harness.spec.grammar import Recipe
+from conformance.harness.spec.strategies import UNHURRIED, recipes, unrecorded
+from conformance.harness.targets.expressing import supported_by
+from conformance.harness.workflows.harm import is_harm
 
 
 def fuzz_target(asked: Settings, minutes: float) -> bool:
@@ -43,28 +41,27 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
     with Isolator(asked.forks) as isolator, console.status("") as status, suppress(KeyboardInterrupt):
         search = Search(plan, isolator, recipes(Need(route), dtype=dtypes))
         search.run(60 * minutes, lambda: status.update(f"{len(search.tried)} tried"))
-    console.print(f"{len(search.tried)} programs were tried; {search.known} failed in ways already known.")
+    tried, unjudged = len(search.tried), search.verdicts[Verdict.BLOCKED] + search.verdicts[Verdict.SKIPPED]
+    remark = f"; {unjudged} were blocked or skipped" * bool(unjudged)
+    console.print(f"{tried} programs were tried; {search.known} failed in ways already known{remark}.")
     if (found := search.smallest) is None:
+        if unjudged and unjudged == tried:
+            raise Unavailable("Every program was blocked or skipped, so the search shows nothing about the target.")
         console.print("No new failure was found.")
         return False
     path = asked.out / f"{found.case.rpartition('/')[2]}-seed{asked.seed}.json"
     SavedCase(**found.model_dump(include=set(SavedCase.model_fields))).write(path)
     console.print(explain(plan.report, found))
+    if search.without_shims:
+        console.print(f"The shims do harm: without them the verdict is {search.without_shims}.")
     words = ["--target", *asked.target, *(f"--shim={shim}" for shim in asked.shim), "--case", str(path)]
     console.print(printable(f"Saved. Replay it with: rnn-conformance run {shlex.join(words)}"))
     return True
 
 
 def _what_it_takes(asked: Settings) -> tuple[int, list[str]]:
-    """What the target can express, less what it has declared that it lacks; and its dtypes."""
-    (target,) = choose_targets(asked).values()
-    lacks = (Need.GRADIENTS | Need.TRAINING).value * (not target.training) | Need.DYNAMIC.value * (
-        not target.dynamic_shapes
-    )
-    declared = Declarations.of(target).dtypes or DTYPES.values()
-    return (expressed_by(target) | Need.PYTHON).value & ~lacks, [
-        name for name in AXES["dtype"] if DTYPES[name] in declared
-    ]
+    route, dtypes = supported_by(*choose_targets(asked).values())
+    return route.value, dtypes
 
 
 class _OutOfTime(BaseException):
@@ -78,24 +75,28 @@ class Search:
         self._recipes = drawn
         self._plan, self._template, self._isolator = plan, plan.jobs[0], isolator
         self.tried: dict[str, bool] = {}
+        self.verdicts: Counter[Verdict] = Counter()
         self.known = 0
         self.smallest: Result | None = None
+        self.without_shims: Verdict | None = None  # of the smallest, if that is the shims' doing
 
     def fails(self, recipe: Recipe) -> bool:
-        """Whether the program fails in a way that no expectation explains."""
-        case = program_case(recipe.label)
-        name = DRAWN + recipe.config.label if recipe.is_plain else PROGRAMS + recipe.label
-        job = self._template.but(case=name, axes=case.axes, program=listing(recipe))
-        job = job.but(timeout=self._plan.settings.time_limit(recipe.steps))
+        """Whether the program fails only with the shims, or in a way that no expectation explains."""
+        job = program_job(self._template, recipe, self._plan.settings)
         result = self._isolator.run(job)
-        if not result.verdict.counts_against:
+        self.verdicts[result.verdict] += 1
+        if result.verdict in (Verdict.PASS, Verdict.SKIPPED):
             return False
-        if self._plan.expectations.explains(result.model_copy(update={"case": PROGRAMS + recipe.label})):
-            self.known += 1
+        stock = self._isolator.run(job.but(shims=[])) if job.shims else result
+        harm = stock.verdict if is_harm(stock, result) else None
+        if not harm and not self._plan.expectations.judge(result).differs:
+            self.known += result.verdict.counts_against
             return False
-        if self.smallest and self.smallest.verdict != result.verdict:
+        if not harm and not result.verdict.counts_against:
+            return False
+        if self.smallest and (self.smallest.verdict, self.without_shims) != (result.verdict, harm):
             return False  # shrinking must not slide from one fault into another
-        self.smallest = result
+        self.smallest, self.without_shims = result, harm
         return True
 
     def run(self, seconds: float, on_try: Callable[[], None]) -> None:
@@ -111,9 +112,5 @@ class Search:
             return self.tried[recipe.label]
 
         endless = settings(UNHURRIED, max_examples=10**9, phases=[Phase.generate, Phase.shrink])
-        with tempfile.TemporaryDirectory() as storage, suppress(_OutOfTime, NoSuchExample, Flaky):
-            set_hypothesis_home_dir(storage)
-            try:
-                find(self._recipes, condition, settings=endless, random=Random(self._template.seed))
-            finally:
-                set_hypothesis_home_dir(None)
+        with unrecorded(), suppress(_OutOfTime, NoSuchExample, Flaky):
+            find(self._recipes, condition, settings=endless, random=Random(self._template.seed))

@@ -1,8 +1,11 @@
-"""`validate`: holding a shim to its claims. Its cases run without and with it, and then the rest."""
+"""`validate`: holding a shim to its claims. Its cases run without and with it, then the rest, then programs."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import shlex
+import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rich.console import Console
 
@@ -15,10 +18,17 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import headline, printable
 from conformance.harness.results.verdicts import Verdict
+from conformance.harness.workflows.harm import Inquiry, RunUnder, chosen_programs, is_harm
 
-_SHOWN = 20
-# The results of jobs, in order, with these shims on.
-RunUnder = Callable[[Sequence[Job], list[str]], list[Result]]
+_SHOWN, _SHRUNK = 20, 3
+
+
+class Programs(NamedTuple):
+    """How many of each kind a target gets. The settings have the seed that chooses them."""
+
+    settings: Settings
+    frozen: int
+    drawn: int
 
 
 @dataclass
@@ -27,6 +37,7 @@ class Trial:
 
     name: str
     references: list[str]  # they turn on the shims that it needs, and last the shim itself
+    names: list[str]  # of the same
     claimed: list[Job]
     others: list[Job]
 
@@ -55,7 +66,7 @@ class Effect:
         return f"fixes {len(self.fixed)}" if self.fixed else "no longer needed on this torch"
 
 
-def validate_shims(references: list[str], claimed: Settings, rest: Settings, workers: str) -> bool:
+def validate_shims(references: list[str], claimed: Settings, rest: Settings, workers: str, programs: Programs) -> bool:
     """Prints what each shim does, and returns whether all hold. No reference means every built-in shim."""
     count, console = worker_count(workers), plain_console(soft_wrap=True)
     trials = apart(_trials, references or ["all"], claimed, rest, seconds=claimed.timeout)
@@ -81,7 +92,11 @@ def validate_shims(references: list[str], claimed: Settings, rest: Settings, wor
                 continue
             _tell(console, trial, effect := _effect(trial, run_under))
             holds = holds and effect.holds
-    return holds
+        # All together, as a user has them. A harm is then traced to one.
+        on = dict(pair for trial in trials for pair in zip(trial.names, trial.references, strict=True))
+        jobs = apart(chosen_programs, *programs, seconds=claimed.timeout + programs.drawn)
+        inquiry = Inquiry(list(on.values()), list(on), programs.settings, run_under)
+        return (not jobs or _does_no_harm(console, inquiry, jobs)) and holds
 
 
 def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Trial]:
@@ -98,6 +113,7 @@ def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Tr
         Trial(
             shim.name,
             [asked.get(needed, needed.name) for needed in shims.resolve(shim, among=list(asked))],
+            [needed.name for needed in shims.resolve(shim, among=list(asked))],
             [job for job in candidates if shim.covers(*job.key)],
             [job for job in others if not shim.covers(*job.key)],
         )
@@ -118,7 +134,7 @@ def _effect(trial: Trial, run_under: RunUnder) -> Effect:
     for (_, result, promised), before in zip(telling, without, strict=True):
         was, now = before.verdict == Verdict.PASS, result.verdict == Verdict.PASS
         effect.claimed += promised
-        if was and not now:
+        if is_harm(before, result) and not (promised and not was):
             effect.broken.append(result)
         elif promised and not was:
             (effect.fixed if now else effect.unfixed).append(result)
@@ -133,3 +149,19 @@ def _tell(console: Console, trial: Trial, effect: Effect) -> None:
             console.print(f"  {label} {headline(result)}: {printable(result.message.partition(chr(10))[0])}")
         if len(results) > _SHOWN:
             console.print(f"  {label} {len(results) - _SHOWN} more")
+
+
+def _does_no_harm(console: Console, inquiry: Inquiry, programs: list[Job]) -> bool:
+    harmed = inquiry.harmed(programs)
+    finding = f"{len(harmed)} are harmed" if harmed else "no harm"
+    console.print(f"programs: {finding} ({len(programs)} were run, with seed {inquiry.settings.seed})")
+    for job in harmed[:_SHOWN]:
+        console.print(printable(f"  {job.case} on {job.target}"))
+    for job in harmed[:_SHRUNK]:
+        harm = inquiry.explained(job)
+        found, shims = harm.result, (f"--shim={reference}" for reference in inquiry.references)
+        rerun = shlex.join(["--target", job.reference, *shims, "--case", found.case, f"--seed={found.seed}"])
+        lines = [found.message, f"without shims: {harm.without}", found.program, f"rerun: rnn-conformance run {rerun}"]
+        console.print(printable(f"{harm.shim}: harms, at the smallest, ") + headline(found))
+        console.print(printable(textwrap.indent("\n".join(filter(None, lines)), "  ")))
+    return not harmed

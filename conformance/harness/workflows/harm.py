@@ -1,0 +1,84 @@
+"""Whether shims leave any generated program worse than stock PyTorch does."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from conformance.harness.execution.jobs import Job
+from conformance.harness.planning.selection import choose_targets, program_job, select_jobs
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.editions import DRAWN, PROGRAMS
+from conformance.harness.results.report import Result
+from conformance.harness.results.verdicts import Verdict
+from conformance.harness.spec.case import Tier
+from conformance.harness.spec.frozen import read_cover
+from conformance.harness.spec.grammar import Recipe
+from conformance.harness.spec.strategies import recipes, sample, simpler
+from conformance.harness.targets.expressing import supported_by
+
+# The results of jobs, in order, with these shims on.
+RunUnder = Callable[[Sequence[Job], list[str]], list[Result]]
+_FEWER_IF_NATIVE = 5
+
+
+def is_harm(without: Result, with_shims: Result) -> bool:
+    """What was right must stay right, and what was refused must not become a silent fault or a crash."""
+    if without.verdict == Verdict.PASS:
+        return with_shims.verdict not in (Verdict.PASS, Verdict.SKIPPED)
+    return without.verdict == Verdict.ERROR and with_shims.verdict in (Verdict.WRONG, Verdict.CRASH)
+
+
+def chosen_programs(settings: Settings, frozen: int, drawn: int) -> list[Job]:
+    """For each target so many of the cover and so many new ones, by the seed. Where C++ is compiled, a fifth."""
+    jobs: dict[tuple[str, str], Job] = {}
+    cover = [Recipe.parse(line.label) for line in read_cover()] if frozen else []
+    for place, (reference, target) in enumerate(choose_targets(settings).items()):
+        (like,) = select_jobs(settings.model_copy(update={"case": [f"{DRAWN}gru-uni-l1-f32"]}), {reference: target})
+        (route, dtypes), entropy = supported_by(target), settings.seed + place
+        fewer = _FEWER_IF_NATIVE if target.tier == Tier.NATIVE else 1
+        own = [recipe for recipe in cover if recipe.needs in route and recipe.config.precision in dtypes]
+        picked = Random(entropy).sample(own, min(-(-frozen // fewer), len(own)))
+        picked += sample(recipes(route, dtype=dtypes), -(-drawn // fewer), entropy) if drawn else []
+        made = [] if like.unavailable else [program_job(like, recipe, settings) for recipe in picked]
+        jobs |= {job.key: job for job in made}
+    return list(jobs.values())
+
+
+@dataclass
+class Harm:
+    """A shrunk program, with the first shim under which it fails."""
+
+    shim: str
+    result: Result
+    without: Verdict
+
+
+@dataclass
+class Inquiry:
+    """`references` turn on the shims, each after those that it needs, and `names` are theirs."""
+
+    references: list[str]
+    names: list[str]
+    settings: Settings
+    run_under: RunUnder
+
+    def harmed(self, jobs: Sequence[Job]) -> list[Job]:
+        """A program that passes with the shims tells nothing more, and does not run without them."""
+        results = zip(jobs, self.run_under(jobs, self.references), strict=True)
+        failed = [(job, result) for job, result in results if result.verdict not in (Verdict.PASS, Verdict.SKIPPED)]
+        stock = self.run_under([job for job, _ in failed], [])
+        return [job for (job, result), without in zip(failed, stock, strict=True) if is_harm(without, result)]
+
+    def explained(self, job: Job) -> Harm:
+        while smaller := next((other for other in self._simpler(job) if self.harmed([other])), None):
+            job = smaller
+        (stock,) = self.run_under([job], [])
+        for count in range(1, len(self.references) + 1):
+            (result,) = self.run_under([job], self.references[:count])
+            if is_harm(stock, result):
+                break
+        return Harm(self.names[count - 1], result, stock.verdict)
+
+    def _simpler(self, job: Job) -> Iterator[Job]:
+        recipe = Recipe.parse(job.case.removeprefix(PROGRAMS))
+        return (program_job(job, plainer, self.settings) for plainer in simpler(recipe))
