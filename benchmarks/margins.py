@@ -1,6 +1,6 @@
 """False failures of the generated programs: eager and the honest kernels over many seeds, and how near each limit was.
 
-    python -m benchmarks.margins [--seeds 20] [--first 1] [--target REFERENCE ...] [--record FILE]
+    python -m benchmarks.margins [--seeds 20] [--first 1] [--target REFERENCE ...] [--case GLOB] [--record FILE]
 
 Seeds run in this process, without forks. A wide, long or crowded program costs ten times as much as another, so on each
 target it takes every twentieth seed, and other ones than on the next target.
@@ -26,6 +26,7 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first", type=int, default=1)
     parser.add_argument("--target", action="append")
+    parser.add_argument("--case", default="rnn/programs/*")
     parser.add_argument("--record", default=os.devnull, help="gets a line of JSON for each result")
     arguments = parser.parse_args()
     os.environ.update(CASE_ENVIRONMENT)
@@ -35,7 +36,7 @@ def main() -> int:
     from conformance.harness.planning.settings import Settings
 
     targets = arguments.target or ["eager", *import_module("tests.honest_kernels").HONEST_KERNELS]
-    settings = Settings.parse(target=targets, case=["rnn/programs/*"])
+    settings = Settings.parse(target=targets, case=[arguments.case])
     jobs = select_jobs(settings, choose_targets(settings))
     places = {case: place for place, case in enumerate(dict.fromkeys(job.case for job in jobs))}
     gc.freeze()

@@ -7,7 +7,8 @@ from torch.library import opcheck
 
 from conformance.shims.kernels import packed_ops
 from conformance.shims.kernels.layer_op import rnn_layer, rnn_layer_backward
-from conformance.shims.kernels.onednn_lstm import onednn_lstm, onednn_lstm_backward, workspace_bytes
+from conformance.shims.kernels.onednn_lstm import _held, onednn_lstm, onednn_lstm_backward
+from conformance.shims.kernels.onednn_workspace import workspace_bytes
 
 T, B, I, H, P = 6, 2, 3, 4, 3  # noqa: E741
 BATCH_SIZES, LENGTHS = torch.tensor([2, 2, 1]), torch.tensor([3, 2])
@@ -38,26 +39,33 @@ def test_rnn_layer(kind, extra, reverse):
     arguments = (kind, leaf(T, B, gates), leaf(B, width), c, leaf(gates, width), extra and leaf(*extra), reverse)
     assert gradcheck(lambda *given: rnn_layer(*given)[:2], arguments)
     opcheck(rnn_layer, arguments)
-    output, last_c, saved = rnn_layer(*detached(arguments))
+    _, last_c, output, saved = rnn_layer(*detached(arguments))
     opcheck(rnn_layer_backward, (kind, output, saved, *detached(arguments[2:]), output + 1, last_c + 1))
 
 
 @onednn
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.filterwarnings("ignore:Input #")
-def test_onednn_lstm(reverse, request):
+def test_onednn_lstm(reverse):
     """oneDNN has no float64, so the differences are taken in float32."""
-    torch.use_deterministic_algorithms(True)  # fills the parts of the workspace that oneDNN leaves unwritten
-    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     shapes = [(T, B, I), (4 * H, I), (4 * H, H), (4 * H,), (4 * H,), (B, H), (B, H)]
     tensors = [leaf(*shape, dtype=torch.float32) for shape in shapes]
     assert gradcheck(lambda *given: onednn_lstm(*given, reverse, True)[:3], tensors, eps=1e-2, atol=1e-3, rtol=1e-2)
     opcheck(onednn_lstm, (*tensors, reverse, True))
-    *results, workspace = onednn_lstm(*detached(tensors), reverse, True)
-    known = [*detached(tensors), *results, *(result + 1 for result in results)]
-    opcheck(onednn_lstm_backward, (known, workspace, reverse))
-    from_a_copy = onednn_lstm_backward(known, workspace.clone(), reverse)
-    torch.testing.assert_close(from_a_copy, onednn_lstm_backward(known, workspace, reverse), rtol=0, atol=0)
+    *results, ticket = onednn_lstm(*detached(tensors), reverse, True)
+    known = [*detached(tensors), *(result.add_(1) for result in results)]
+    held, *renewed = (onednn_lstm_backward(known, each, reverse) for each in (ticket, ticket, ticket.clone()))
+    torch.testing.assert_close(renewed, [held] * 2, rtol=0, atol=0)
+    opcheck(onednn_lstm_backward, (known, ticket, reverse))
+
+
+@onednn
+def test_a_workspace_goes_with_its_ticket():
+    rnn = torch.nn.LSTM(I, H)
+    results = onednn_lstm(torch.randn(T, B, I), *rnn.parameters(), *torch.zeros(2, B, H), False, True)
+    held = len(_held)
+    del results
+    assert len(_held) == held - 1
 
 
 @onednn

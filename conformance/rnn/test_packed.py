@@ -9,12 +9,15 @@ from conformance.harness.kit import (
     KINDS,
     Holder,
     Need,
+    Oracle,
     Pack,
     Unpack,
     cases,
+    check_call,
     check_gradients,
     check_values,
     each_kind,
+    require,
     with_grad,
 )
 
@@ -166,3 +169,24 @@ def test_listed(case, target):
     """`pack_sequence` and `unpack_sequence` take sequences of any lengths."""
     drawn = [tuple(case.randn(n, case.config.input_size) for n in pair) for pair in ((5, 3), (2, 6), (4, 4))]
     check_values(target, Listed(case.rnn()).eval(), *drawn, dynamic=[{0: "first"}, {0: "second"}])
+
+
+class FromList(FinalStateOnly):
+    def forward(self, x, lengths):
+        return super().forward(x, lengths.tolist())
+
+
+@cases(each_kind(main=["gru"], length=4, given_state=False), needs=Need.PYTHON, axes=PACKED)
+def test_tolist(case, target):
+    """The lengths may go through `tolist()`."""
+    check_values(target, FromList(case.rnn()).eval(), *(draw(case, each) for each in UNSORTED))
+
+
+@cases(each_kind(main=["gru"], length=4, given_state=False), needs=Need.PYTHON | Need.DYNAMO, axes=PACKED)
+def test_python_list(case, target):
+    """Lengths in a Python list are data too: one graph serves them all."""
+    model, compiler = FinalStateOnly(case.rnn()).eval(), target.compiler()
+    oracle, built = Oracle(model), compiler(model)
+    for lengths in (*UNSORTED, *SORTED, SHORT[1]):
+        check_call(built, oracle, (*case.inputs(), lengths))
+    require(len(compiler.recorder.graphs) == 1, f"5 lists took {len(compiler.recorder.graphs)} graphs")

@@ -6,6 +6,6 @@ with shims.applied("all"):
 
 from conformance.shims.mechanism.registry import available, resolve
 from conformance.shims.mechanism.shim import Claim, Shim
-from conformance.shims.mechanism.stack import active, applied, suspended
+from conformance.shims.mechanism.stack import active, applied, install, suspended
 
-__all__ = ["Claim", "Shim", "active", "applied", "available", "resolve", "suspended"]
+__all__ = ["Claim", "Shim", "active", "applied", "available", "install", "resolve", "suspended"]

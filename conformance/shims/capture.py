@@ -3,6 +3,8 @@
 Cause: Dynamo breaks the graph at an RNN module unless `allow_rnn` is set. Behind that, the module keeps a list of
 its weights that it checks through weak references, and `flatten_parameters` reads their addresses.
 Fix: allow RNNs. While tracing, read the weights by name, and do not flatten: memory layout is the compiler's affair.
+A non-strict export swaps the weights, and here their list with them. The module would renew that list itself, which
+export warns of, and refuses inside `cond` or `while_loop`.
 """
 
 from contextlib import AbstractContextManager
@@ -11,12 +13,15 @@ from typing import Any
 import torch
 from torch import nn
 from torch._dynamo import config
+from torch._subclasses.fake_tensor import is_fake
+from torch.nn.utils import _named_member_accessor
 
 from conformance.shims import Claim, Shim
 from conformance.shims.mechanism.patching import attribute, setting, together
 
 _stock_flatten = nn.RNNBase.flatten_parameters
 _stock_update = nn.RNNBase._update_flat_weights
+_stock_swap = _named_member_accessor.swap_tensor
 
 
 def flatten_parameters(self: nn.RNNBase) -> None:
@@ -36,11 +41,25 @@ def _update_flat_weights(self: Any) -> None:
             _stock_update(self)
 
 
+def swap_tensor(module: Any, name: str, *arguments: Any, **options: Any) -> Any:
+    former = _stock_swap(module, name, *arguments, **options)
+    if (
+        isinstance(module, nn.RNNBase)
+        and name in module._flat_weights_names
+        and not torch.compiler.is_dynamo_compiling()
+    ):
+        weight = getattr(module, name, None)
+        if is_fake(weight) or is_fake(former):
+            module._flat_weights[module._flat_weights_names.index(name)] = weight
+    return former
+
+
 def patch() -> AbstractContextManager[None]:
     return together(
         setting(config, "allow_rnn", True),
         attribute(nn.RNNBase, "flatten_parameters", flatten_parameters),
         attribute(nn.RNNBase, "_update_flat_weights", _update_flat_weights),
+        attribute(_named_member_accessor, "swap_tensor", swap_tensor),
     )
 
 
@@ -48,6 +67,10 @@ shim = Shim(
     name="capture",
     fault="torch.compile leaves RNNs to eager unless allow_rnn is set",
     patch=patch,
-    claims=[Claim("guards/{capture,breaks}/*", ["compile", "inductor"])],
+    claims=[
+        Claim("guards/{capture,breaks}/*", ["compile", "inductor"]),
+        Claim(["rnn/loops/while-layers-*", "rnn/usage/quiet-*"], "export"),
+    ],
+    needs=["dropout", "onednn"],  # or it would lead programs that eager ran well into their faults
     has_fault=lambda: not getattr(config, "allow_rnn", True),
 )

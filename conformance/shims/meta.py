@@ -16,7 +16,7 @@ from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.onednn_lstm import workspace_bytes
+from conformance.shims.kernels.onednn_workspace import workspace_bytes
 from conformance.shims.mechanism.patching import entry, meta_kernels, together
 from conformance.shims.mechanism.probes import raises
 

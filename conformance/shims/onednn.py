@@ -15,14 +15,23 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.onednn_lstm import onednn_lstm
-from conformance.shims.kernels.tracing import autocast_dtype, graph_leaves_the_process
+from conformance.shims.kernels.tracing import (
+    autocast_dtype,
+    check_sizes,
+    graph_leaves_the_process,
+    is_traced,
+    suits_our_operators,
+)
 from conformance.shims.mechanism.patching import attribute
 from conformance.shims.mechanism.probes import raises
+
+_stock_select = decompositions.select_one_layer_lstm_function
 
 
 def one_layer(
     x: Tensor, hidden: Sequence[Tensor], params: Sequence[Tensor], has_biases: bool, reverse: bool = False
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    check_sizes(x, hidden)  # the kernel does not, and would read past the end
     w_ih, w_hh, *biases = params
     biases = biases or [w_ih.new_zeros(w_ih.shape[0])] * 2
     train = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *hidden, *params))
@@ -32,8 +41,11 @@ def one_layer(
 
 def select_layer(x: Tensor, hx: Sequence[Tensor], params: Sequence[Sequence[Tensor]]) -> Callable[..., Any]:
     tensors = [x, *hx, *(weight for layer in params for weight in layer)]
+    if not is_traced(x):
+        return _stock_select(x, hx, params)
     suits = (
-        torch.backends.mkldnn.is_available()
+        suits_our_operators(*tensors)
+        and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
         and all(tensor.device.type == "cpu" and tensor.dtype == torch.float32 for tensor in tensors)
         and len(params[0]) % 2 == 0  # no projection

@@ -1,9 +1,10 @@
 """Fault: the dynamo ONNX exporter unrolls nn.RNN, mistranslates proj_size, and can freeze a dynamic length.
-Its float64 and bfloat16 files do not run, and packed sequences do not export.
+Its float64 and bfloat16 files do not run, and packed sequences do not export. Large weights are not initializers.
 
 Cause: only LSTM and GRU have translations, each a bare native node. For dynamic shapes the exporter swaps their
 decompositions, but each operator remembers the kernel it chose first, so that one export changes the next.
 Fix: a translation for every RNN operator, in standard operators only. The swap goes, as a rolled loop needs none.
+The nodes that put weights in ONNX's order are folded at any size.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -27,6 +28,7 @@ def _registry_class() -> Any:
 def patch() -> AbstractContextManager[None]:
     if not _HAS_EXPORTER:
         return nullcontext()
+    from conformance.shims.kernels.onnx_folding import fold_weights
     from conformance.shims.kernels.onnx_translations import TRANSLATIONS
 
     stock = _registry_class().from_torchlib
@@ -37,7 +39,16 @@ def patch() -> AbstractContextManager[None]:
             registry.register_op(operator, translation)
         return registry
 
-    patches = [attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib))]
+    stock_optimize = torch.onnx.ONNXProgram.optimize
+
+    def optimize(program: Any) -> None:
+        fold_weights(program.model)
+        stock_optimize(program)
+
+    patches = [
+        attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib)),
+        attribute(torch.onnx.ONNXProgram, "optimize", optimize),
+    ]
     if find_spec(_SWAPS):
         patches.append(attribute(import_module(_SWAPS), "_register_rnn_while_loop_decomposition", _no_swap))
     return together(*patches)
@@ -53,10 +64,13 @@ shim = Shim(
     patch=patch,
     claims=[
         Claim(["*lstmp", "rnn/{values,options}/{lstmp-*,{gru,lstm}-*-f64*,{tanh,relu,gru,lstm}-*-bf16*}"], "onnx"),
-        Claim(["rnn/{dynamic,packed}/*", "rnn/graph/{onnx-node,size}-*", "rnn/precision/autocast-*"], "onnx"),
-        Claim(["rnn/models/tagger", "rnn/properties/padding-*", "rnn/options/{size-batch0,nan-propagates}-*"], "onnx"),
+        Claim(
+            ["rnn/{dynamic,packed}/*", "rnn/graph/{onnx-node,onnx-initializers,size}-*", "rnn/precision/autocast-*"],
+            "onnx",
+        ),
+        Claim(["rnn/models/tagger", "rnn/properties/padding-*", "rnn/options/size-batch0-*"], "onnx"),
     ],
-    needs=["rolled", "packed"],
+    needs=["loop", "autocast", "packed"],
     has_fault=lambda: (
         _HAS_EXPORTER and not _registry_class().from_torchlib().is_registered(torch.ops.aten.rnn_tanh.input)
     ),

@@ -2,7 +2,7 @@
 
 Cause: all three read the lengths as Python numbers, which a trace does not have. Dynamo skips the first two outright.
 Fix: while tracing, each becomes an operator whose sizes may depend on data, and the module's check of the batch
-size waits until the program runs.
+size waits until the program runs. Lists of lengths become tensors, and a PackedSequence gets a name to be saved by.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,8 +19,8 @@ from torch._functorch import partitioners
 from torch.nn.utils import rnn as rnn_utils
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels import packed_ops
-from conformance.shims.kernels.tracing import autocast_dtype
+from conformance.shims.kernels import packed_lists, packed_ops, packed_trees
+from conformance.shims.kernels.tracing import autocast_dtype, is_traced
 from conformance.shims.mechanism.patching import attribute, decomposition, entry, together
 from conformance.shims.mechanism.probes import raises
 
@@ -60,10 +60,19 @@ def traced_rnn(name: str, data: Tensor, batch_sizes: Tensor, hx: Any, params: Se
     return (data, *(torch.cat(parts) for parts in zip(*finals, strict=True)))
 
 
+def _is_symbol(number: Any) -> bool:
+    return isinstance(number, torch.SymInt)
+
+
 def sizes_from_tensors(handler: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A module passes `batch_sizes[0]` to `torch.zeros`. Dynamo reads such a size; a non-strict export must too."""
+    """A module passes `batch_sizes[0]` to `torch.zeros`. Dynamo reads such a size; a non-strict export must too.
+
+    And packing gives a list of lengths to `as_tensor`, which would fix them.
+    """
     if function is torch.zeros:
         args = tuple(size.item() if isinstance(size, Tensor) else size for size in args)
+    if function is torch.as_tensor and args and isinstance(args[0], list | tuple) and any(map(_is_symbol, args[0])):
+        function = torch.tensor
     return _stock_override(handler, function, args, kwargs)
 
 
@@ -132,11 +141,16 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _vary_in_length(sequences: Sequence[Tensor]) -> bool:
+    return any(_is_symbol(sequence.shape[0]) for sequence in sequences)
+
+
 def patch() -> AbstractContextManager[None]:
     # The public functions stay as they are, so that names imported earlier get the fix too.
     rules = trace_rules.get_torch_obj_rule_map()
     return together(
-        entry(rules, rnn_utils.pack_padded_sequence, UserFunctionVariable),
+        entry(rules, rnn_utils.pack_padded_sequence, packed_lists.PackPadded),
+        entry(rules, rnn_utils.pack_sequence, packed_lists.PackList),
         entry(rules, rnn_utils.pad_packed_sequence, UserFunctionVariable),
         attribute(torch._VF, "_pack_padded_sequence", pack_padded_sequence),
         attribute(torch._VF, "_pad_packed_sequence", pad_packed_sequence),
@@ -145,7 +159,9 @@ def patch() -> AbstractContextManager[None]:
         attribute(nn.LSTM, "get_expected_cell_size", get_expected_cell_size),
         attribute(_NonStrictTorchFunctionHandler, "_override", sizes_from_tensors),
         attribute(partitioners, "fx_graph_cse", merge_common_nodes),
-        *(decomposition(operator, kernel) for operator, kernel in _DECOMPOSITIONS.items()),
+        *(decomposition(operator, kernel, is_traced) for operator, kernel in _DECOMPOSITIONS.items()),
+        decomposition(aten.pad_sequence.default, packed_lists.traced_pad_sequence, _vary_in_length),
+        packed_trees.patch(),
     )
 
 
@@ -162,7 +178,7 @@ shim = Shim(
     patch=patch,
     claims=[
         Claim(
-            ["rnn/packed/*", "rnn/models/tagger*", "rnn/properties/padding-*"],
+            ["rnn/packed/*", "rnn/models/tagger*", "rnn/inputs/lengths-*", "rnn/properties/padding-*"],
             ["compile", "inductor", "export", "export-strict", "export-core", "aoti"],
         ),
         Claim("meta/kernels/*-{packed-*,pad,pack-backward}", "eager"),

@@ -37,6 +37,9 @@ def draw_model(case: Case, recipe: Recipe) -> nn.Module:
             state.copy_(case.randn(*state.shape) / (2 if name == "h0" else 1))
         for name, weight in model.named_parameters() if recipe.weights == "trained" else ():
             _as_if_trained(case, name.rpartition(".")[2], weight, bounded=recipe.config.kind != "relu")
+        for name, weight in model.named_parameters() if recipe.config.kind == "relu" else ():
+            if "weight_hh" in name:  # or its states, and their rounding errors, may grow with every step
+                weight.div_(max(torch.linalg.matrix_norm(weight.float(), 2).item(), 1))
     return model.train(recipe.training_mode)
 
 

@@ -25,13 +25,14 @@ def outline(tree: Any) -> str:
 
 
 def mapped(change: Callable[[Tensor], Tensor], inputs: Iterable[Any]) -> tuple[Any, ...]:
-    """`change` of each tensor among a call's arguments, of which some may be packed sequences."""
-    return tuple(
-        given._make(part if part is None else change(part) for part in given)
-        if isinstance(given, PackedSequence)
-        else change(given)
-        for given in inputs
-    )
+    """`change` of each tensor among a call's arguments, of which some may be packed sequences or lists of numbers."""
+
+    def changed(given: Any) -> Any:
+        if isinstance(given, PackedSequence):
+            return given._make(map(changed, given))
+        return change(given) if isinstance(given, Tensor) else given
+
+    return tuple(map(changed, inputs))
 
 
 def copies(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:

@@ -184,7 +184,9 @@ class _Writer:
         yield f"y, {state} = {self.call('rnn', source, given)}"
         if kind == "chain":
             in_place = self.recipe.after == "residual"
-            yield f"y{'.data' * self.recipe.packed}.mul_(1.5)" if in_place else f"y = {self.on_data('y', '{}.sin()')}"
+            # The sine of a relu's unbounded output would magnify its rounding.
+            between = self.on_data("y", "-{}" if self.config.kind == "relu" else "{}.sin()")
+            yield f"y{'.data' * self.recipe.packed}.mul_(1.5)" if in_place else f"y = {between}"
             yield f"y, _ = {self.call('second', 'y')}"
         if kind == "shared":
             yield f"other, {state} = {self.call('rnn', self.on_data(source, '{}.flip(-1)'), given)}"

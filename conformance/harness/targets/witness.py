@@ -35,7 +35,7 @@ def left_to_pytorch(built: Built) -> list[str]:
 
 def _kind(call: Call) -> str:
     """What a target may choose its path by: shapes, strides, and the flags that a model branches on."""
-    tensors = [x for x in leaves(call.inputs) if x is not None]
+    tensors = [x for x in leaves(call.inputs) if isinstance(x, Tensor)]
     flags = [x.item() for x in tensors if x.dim() == 0 and not x.is_floating_point()]
     return repr([call.grad_mode, flags, *((x.shape, x.stride(), x.dtype) for x in tensors)])
 

@@ -18,7 +18,6 @@ from conformance.harness.files import ensure_writable
 from conformance.harness.planning.plan import Plan, make_plan
 from conformance.harness.planning.selection import choose_targets, program_job
 from conformance.harness.planning.settings import Settings
-from conformance.harness.results.editions import DRAWN
 from conformance.harness.results.report import Result
 from conformance.harness.results.saved_case import SavedCase
 from conformance.harness.results.terminal import plain_console
@@ -28,12 +27,12 @@ from conformance.harness.spec.case import Need
 from conformance.harness.spec.grammar import Recipe
 from conformance.harness.spec.strategies import UNHURRIED, recipes, unrecorded
 from conformance.harness.targets.expressing import supported_by
-from conformance.harness.workflows.harm import is_harm
+from conformance.harness.workflows.harm import ANY_CASE, is_harm
 
 
 def fuzz_target(asked: Settings, minutes: float) -> bool:
     """Whether a failure was found. It is then saved in `asked.out`."""
-    plan = make_plan(asked.model_copy(update={"case": [f"{DRAWN}gru-uni-l1-f32"]}))
+    plan = make_plan(asked.model_copy(update={"case": [ANY_CASE]}))
     ensure_writable(asked.out / "case.json")
     route, dtypes = apart(_what_it_takes, asked, seconds=asked.timeout)
     console = plain_console(soft_wrap=True)
@@ -88,7 +87,7 @@ class Search:
         if result.verdict in (Verdict.PASS, Verdict.SKIPPED):
             return False
         stock = self._isolator.run(job.but(shims=[])) if job.shims else result
-        harm = stock.verdict if is_harm(stock, result) else None
+        harm = stock.verdict if is_harm(stock, result, self._plan.expectations) else None
         if not harm and not self._plan.expectations.judge(result).differs:
             self.known += result.verdict.counts_against
             return False

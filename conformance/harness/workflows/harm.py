@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 
 from conformance.harness.execution.jobs import Job
+from conformance.harness.planning.plan import make_plan
 from conformance.harness.planning.selection import choose_targets, program_job, select_jobs
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.editions import DRAWN, PROGRAMS
+from conformance.harness.results.expectations import Expectations
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Verdict
 from conformance.harness.spec.case import Tier
@@ -19,13 +22,15 @@ from conformance.harness.targets.expressing import supported_by
 # The results of jobs, in order, with these shims on.
 RunUnder = Callable[[Sequence[Job], list[str]], list[Result]]
 _FEWER_IF_NATIVE = 5
+ANY_CASE = f"{DRAWN}gru-uni-l1-f32"  # which every target takes, for a job to model others on
 
 
-def is_harm(without: Result, with_shims: Result) -> bool:
-    """What was right must stay right, and what was refused must not become a silent fault or a crash."""
+def is_harm(without: Result, with_shims: Result, expectations: Expectations) -> bool:
+    """What was right must stay right. What was refused may go wrong only by a known fault, such as a runtime's."""
     if without.verdict == Verdict.PASS:
         return with_shims.verdict not in (Verdict.PASS, Verdict.SKIPPED)
-    return without.verdict == Verdict.ERROR and with_shims.verdict in (Verdict.WRONG, Verdict.CRASH)
+    worse = without.verdict == Verdict.ERROR and with_shims.verdict in (Verdict.WRONG, Verdict.CRASH)
+    return worse and expectations.judge(with_shims).differs
 
 
 def chosen_programs(settings: Settings, frozen: int, drawn: int) -> list[Job]:
@@ -33,7 +38,7 @@ def chosen_programs(settings: Settings, frozen: int, drawn: int) -> list[Job]:
     jobs: dict[tuple[str, str], Job] = {}
     cover = [Recipe.parse(line.label) for line in read_cover()] if frozen else []
     for place, (reference, target) in enumerate(choose_targets(settings).items()):
-        (like,) = select_jobs(settings.model_copy(update={"case": [f"{DRAWN}gru-uni-l1-f32"]}), {reference: target})
+        (like,) = select_jobs(settings.model_copy(update={"case": [ANY_CASE]}), {reference: target})
         (route, dtypes), entropy = supported_by(target), settings.seed + place
         fewer = _FEWER_IF_NATIVE if target.tier == Tier.NATIVE else 1
         own = [recipe for recipe in cover if recipe.needs in route and recipe.config.precision in dtypes]
@@ -62,12 +67,17 @@ class Inquiry:
     settings: Settings
     run_under: RunUnder
 
+    @cached_property
+    def _expectations(self) -> Expectations:
+        return make_plan(self.settings.model_copy(update={"case": [ANY_CASE], "shim": self.references})).expectations
+
     def harmed(self, jobs: Sequence[Job]) -> list[Job]:
         """A program that passes with the shims tells nothing more, and does not run without them."""
         results = zip(jobs, self.run_under(jobs, self.references), strict=True)
         failed = [(job, result) for job, result in results if result.verdict not in (Verdict.PASS, Verdict.SKIPPED)]
         stock = self.run_under([job for job, _ in failed], [])
-        return [job for (job, result), without in zip(failed, stock, strict=True) if is_harm(without, result)]
+        pairs = zip(failed, stock, strict=True)
+        return [job for (job, result), without in pairs if is_harm(without, result, self._expectations)]
 
     def explained(self, job: Job) -> Harm:
         while smaller := next((other for other in self._simpler(job) if self.harmed([other])), None):
@@ -75,7 +85,7 @@ class Inquiry:
         (stock,) = self.run_under([job], [])
         for count in range(1, len(self.references) + 1):
             (result,) = self.run_under([job], self.references[:count])
-            if is_harm(stock, result):
+            if is_harm(stock, result, self._expectations):
                 break
         return Harm(self.names[count - 1], result, stock.verdict)
 

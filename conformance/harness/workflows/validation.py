@@ -18,7 +18,7 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import headline, printable
 from conformance.harness.results.verdicts import Verdict
-from conformance.harness.workflows.harm import Inquiry, RunUnder, chosen_programs, is_harm
+from conformance.harness.workflows.harm import Inquiry, RunUnder, chosen_programs
 
 _SHOWN, _SHRUNK = 20, 3
 
@@ -38,6 +38,8 @@ class Trial:
     name: str
     references: list[str]  # they turn on the shims that it needs, and last the shim itself
     names: list[str]  # of the same
+    without: list[str]  # those that stay on for comparison
+    claims: bool  # one that only saves time has none
     claimed: list[Job]
     others: list[Job]
 
@@ -70,7 +72,9 @@ def validate_shims(references: list[str], claimed: Settings, rest: Settings, wor
     """Prints what each shim does, and returns whether all hold. No reference means every built-in shim."""
     count, console = worker_count(workers), plain_console(soft_wrap=True)
     trials = apart(_trials, references or ["all"], claimed, rest, seconds=claimed.timeout)
-    if (idle := [t.name for t in trials if not t.claimed]) and (references or not (claimed.target or claimed.case)):
+    if (idle := [t.name for t in trials if t.claims and not t.claimed]) and (
+        references or not (claimed.target or claimed.case)
+    ):
         raise UsageError(f"The shim {idle[0]} claims none of the selected cases. Check its claims, or try 'full'.")
     done: dict[str, Result] = {}
     verdicts = itertools.count(1)
@@ -87,7 +91,7 @@ def validate_shims(references: list[str], claimed: Settings, rest: Settings, wor
 
         holds = True
         for trial in trials:
-            if not trial.claimed:
+            if trial.claims and not trial.claimed:
                 console.print(f"{trial.name}: not validated, as it claims none of the selected cases")
                 continue
             _tell(console, trial, effect := _effect(trial, run_under))
@@ -109,16 +113,14 @@ def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Tr
     check_device(claimed.device)
     choose_shims(references)
     asked = {shim: shim.name if word.lower() == "all" else word for word in references for shim in expand(word)}
-    return [
-        Trial(
-            shim.name,
-            [asked.get(needed, needed.name) for needed in shims.resolve(shim, among=list(asked))],
-            [needed.name for needed in shims.resolve(shim, among=list(asked))],
-            [job for job in candidates if shim.covers(*job.key)],
-            [job for job in others if not shim.covers(*job.key)],
-        )
-        for shim in asked
-    ]
+    trials = []
+    for shim in asked:
+        chain = shims.resolve(shim, among=list(asked))
+        on, names = [asked.get(each, each.name) for each in chain], [each.name for each in chain]
+        own = [job for job in candidates if shim.covers(*job.key)]
+        rest_of = [job for job in others if not shim.covers(*job.key)]
+        trials.append(Trial(shim.name, on, names, [] if shim.bundle else on[:-1], bool(shim.claims), own, rest_of))
+    return trials
 
 
 def _effect(trial: Trial, run_under: RunUnder) -> Effect:
@@ -130,11 +132,11 @@ def _effect(trial: Trial, run_under: RunUnder) -> Effect:
         for index, (job, result) in enumerate(zip(jobs, run_under(jobs, trial.references), strict=True))
         if result.verdict != Verdict.SKIPPED and (index < len(trial.claimed) or result.verdict != Verdict.PASS)
     ]
-    without = run_under([job for job, _, _ in telling], trial.references[:-1])
+    without = run_under([job for job, _, _ in telling], trial.without)
     for (_, result, promised), before in zip(telling, without, strict=True):
         was, now = before.verdict == Verdict.PASS, result.verdict == Verdict.PASS
         effect.claimed += promised
-        if is_harm(before, result) and not (promised and not was):
+        if was and not now:
             effect.broken.append(result)
         elif promised and not was:
             (effect.fixed if now else effect.unfixed).append(result)
@@ -143,7 +145,8 @@ def _effect(trial: Trial, run_under: RunUnder) -> Effect:
 
 def _tell(console: Console, trial: Trial, effect: Effect) -> None:
     scope = f"{effect.claimed} claimed cases and {len(trial.others)} others were run"
-    console.print(printable(f"{trial.name}: {effect.summary} ({scope})"))
+    summary = effect.summary if trial.claims or not effect.holds else "claims no case, and breaks none"
+    console.print(printable(f"{trial.name}: {summary} ({scope})"))
     for label, results in (("does not fix", effect.unfixed), ("breaks", effect.broken)):
         for result in results[:_SHOWN]:
             console.print(f"  {label} {headline(result)}: {printable(result.message.partition(chr(10))[0])}")

@@ -8,22 +8,24 @@ from torch import Tensor
 from conformance.shims.kernels import loops
 
 
-def _buffers(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None) -> tuple[Tensor, Tensor]:
+def _buffers(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None) -> list[Tensor]:
     hidden_size = (h if c is None else c).shape[-1]
-    steps = inputs.shape[:2]
-    return inputs.new_empty(*steps, h.shape[-1]), inputs.new_empty(*steps, loops.SAVED_WIDTH[kind] * hidden_size)
+    widths = h.shape[-1], h.shape[-1], loops.SAVED_WIDTH[kind] * hidden_size
+    return [inputs.new_empty(*inputs.shape[:2], width) for width in widths]
 
 
 @torch.library.custom_op("rnn_conformance::rnn_layer", mutates_args=())
 def rnn_layer(
     kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Every step's h, the last c (or the last h, without a c), and what the backward pass needs.
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Every step's h and the last c (or the last h, without a c). Then, for the backward pass, each h and the gates.
+
+    The first two are the caller's to change, so the backward pass reads neither.
 
     `inputs` has all biases added, but for the one that a GRU's reset gate scales. That one is `extra`, which for an
     LSTM is the projection.
     """
-    output, saved = _buffers(kind, inputs, h, c)
+    result, output, saved = _buffers(kind, inputs, h, c)
     layer = loops.Layer(h, c, w_hh, extra if kind == "lstm" else None, reverse)
     with torch.inference_mode():  # spares each view and in-place call its bookkeeping
         if kind == "lstm":
@@ -33,13 +35,13 @@ def rnn_layer(
         else:
             loops.plain_forward(layer, inputs, saved, output, kind)
     last = cell if kind == "lstm" else output[0 if reverse else -1]
-    return output, last.clone(memory_format=torch.contiguous_format), saved
+    return result.copy_(output), last.clone(memory_format=torch.contiguous_format), output, saved
 
 
 @rnn_layer.register_fake
 def _(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool) -> Any:
-    output, saved = _buffers(kind, inputs, h, c)
-    return output, inputs.new_empty((h if c is None else c).shape), saved
+    result, output, saved = _buffers(kind, inputs, h, c)
+    return result, inputs.new_empty((h if c is None else c).shape), output, saved
 
 
 @torch.library.custom_op(
@@ -104,12 +106,12 @@ def _(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.kind, _, *tensors, ctx.reverse = inputs
-    ctx.save_for_backward(output[0], output[2], *tensors)
-    ctx.mark_non_differentiable(output[2])
+    ctx.save_for_backward(*output[2:], *tensors)
+    ctx.mark_non_differentiable(*output[2:])
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, d_output: Tensor | None, d_c: Tensor | None, _: Any) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, d_output: Tensor | None, d_c: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     output, saved, h, c, w_hh, extra = ctx.saved_tensors
     d_output = torch.zeros_like(output) if d_output is None else d_output
     d_c = output.new_zeros((h if c is None else c).shape) if d_c is None else d_c

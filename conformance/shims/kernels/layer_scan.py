@@ -1,13 +1,8 @@
 """One direction of one layer as PyTorch's own `scan`, for graphs that must run without this package."""
 
-from contextlib import AbstractContextManager
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch._higher_order_ops.scan import scan_op
-
-from conformance.shims.mechanism.patching import attribute
 
 
 def _step(
@@ -43,19 +38,3 @@ def scan_layer(
 
     *finals, output = scan_op(combine, state, [inputs.flip(0) if reverse else inputs], (*weights, *sizes))
     return output.flip(0) if reverse else output, None if c is None else finals[1]
-
-
-def unshared_scan_outputs() -> AbstractContextManager[None]:
-    """Inductor lets the next pointwise kernel overwrite the record of a loop's mutation, as if it were a buffer.
-
-    It then allocates that record, and AOTInductor's C++ declares one name twice.
-    """
-    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
-    from torch._inductor.ir import MutationOutput
-
-    stock: Any = PythonWrapperCodegen.can_reuse
-
-    def can_reuse(wrapper: Any, buffer: Any, *others: Any) -> bool:
-        return not isinstance(getattr(buffer, "node", None), MutationOutput) and stock(wrapper, buffer, *others)
-
-    return attribute(PythonWrapperCodegen, "can_reuse", can_reuse)

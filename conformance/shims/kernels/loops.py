@@ -53,7 +53,8 @@ def plain_forward(layer: Layer, inputs: Tensor, saved: Tensor, output: Tensor, k
 
 
 def plain_backward(layer: Layer, output: Tensor, d_output: Tensor, kind: str) -> tuple[Tensor, Tensor]:
-    d_gates = output.square().neg_().add_(1) if kind == "tanh" else (output > 0).to(output.dtype)
+    # As in eager, a relu passes the gradient on wherever it is not known to be shut.
+    d_gates = output.square().neg_().add_(1) if kind == "tanh" else (output <= 0).logical_not_().to(output.dtype)
     last = None
     for d_step, d_gate in layer.steps(d_output, d_gates)[::-1]:
         last = d_gate.mul_(d_step if last is None else torch.addmm(d_step, last, layer.w_hh))

@@ -7,7 +7,7 @@ from typing import Any
 from onnxscript import ir
 
 from conformance.shims.kernels.onnx_builder import Builder
-from conformance.shims.kernels.onnx_packing import running
+from conformance.shims.kernels.onnx_packing import length_of, running
 
 # For each gate in ONNX's order, its place in PyTorch's.
 _GATE_ORDER = {"rnn_tanh": [0], "rnn_relu": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
@@ -62,20 +62,37 @@ class Stack:
         inputs = (x, w, r, op("Concat", *biases, axis=1) if biases else None, lengths, *initial)
         node = self.name.partition("_")[0].upper()
         y, *final = op(node, *inputs, outputs=1 + len(initial), hidden_size=self.hidden, **attributes)
-        y, final = self._with_nans(x, y, final)
+        if self.name == "rnn_relu":
+            y, final = self._with_nans(x, (w, r, *biases), initial[0], lengths, y, final[0])
         if not self.bidirectional:
             return [op("Squeeze", y, [1]), *final]
         return [op("Concat", op("Gather", y, 0, axis=1), op("Gather", y, 1, axis=1), axis=2), *final]
 
-    def _with_nans(self, x: Any, y: Any, final: list[Any]) -> tuple[Any, list[Any]]:
-        """ONNX Runtime's native nodes turn NaN into a plausible number. Add it back, from its step onwards."""
-        op, wide = self.op, self.op("Cast", x, to=ir.DataType.FLOAT)
-        nans = op("Where", op("IsNaN", wide), wide, op("CastLike", 0.0, wide))
-        steps = op("Unsqueeze", op("ReduceSum", nans, [2]), [1])
-        since = [op("CumSum", steps, 0, reverse=reverse) for reverse in range(1 + self.bidirectional)]
-        y = op("Add", y, op("CastLike", op("Concat", *since, axis=1), x))
-        anywhere = op("CastLike", op("ReduceSum", steps, [0], keepdims=0), x)
-        return y, [op("Add", state, anywhere) for state in final]
+    def _with_nans(
+        self, x: Any, weights: Sequence[Any], h: Any, lengths: Any, y: Any, last: Any
+    ) -> tuple[Any, list[Any]]:
+        """The relu inside ONNX Runtime's node makes 0 of NaN, which the unrolled steps of stock PyTorch keep.
+
+        Up to the first NaN, the node's states are right. So all sums are taken again from them, at once, which finds
+        that NaN whether it came from the input, the state, a weight or two infinities. Every later step is NaN.
+        """
+        op, (w, r, *biases), directions = self.op, weights, range(1 + self.bidirectional)
+        inside = op("Unsqueeze", running(op, x, length_of(op, x) if lengths is None else lengths), [1, 3])
+        held, first, earlier = op("Where", inside, y, h), op("Unsqueeze", h, [0]), []
+        for reverse in directions:
+            own, start = (op("Slice", part, [reverse], [reverse + 1], [1]) for part in (held, first))
+            row = op("Concat", *((own, start) if reverse else (start, own)), axis=0)
+            earlier.append(op("Slice", row, [reverse], [2**62 if reverse else -1], [0]))
+        operands = op("Unsqueeze", x, [1]), op("Concat", *earlier, axis=1)
+        sums = [op("MatMul", v, op("Transpose", m, perm=[0, 2, 1])) for v, m in zip(operands, (w, r), strict=True)]
+        total = op("Cast", op("Sum", *sums, *(op("Unsqueeze", bias, [1]) for bias in biases)), to=ir.DataType.FLOAT)
+        zero = op("CastLike", 0.0, total)
+        nans = op("Where", op("And", op("IsNaN", total), inside), total, zero)
+        steps = op("ReduceSum", nans, [3])
+        since = [op("CumSum", op("Slice", steps, [d], [d + 1], [1]), 0, exclusive=1, reverse=d) for d in directions]
+        nans = op("Where", inside, op("Add", nans, op("Concat", *since, axis=1)), zero)
+        anywhere = op("ReduceSum", nans, [0], keepdims=0)
+        return op("Add", y, op("CastLike", nans, x)), [op("Add", last, op("CastLike", anywhere, x))]
 
     def _scanned(self, x: Any, initial: list[Any], weights: Sequence[Any], lengths: Any) -> list[Any]:
         op, results = self.op, []

@@ -28,8 +28,18 @@ def length_of(op: Op, x: Any) -> Any:
     return op("Gather", op("Shape", x), 0)
 
 
+def _checked(op: Op, x: Any, lengths: Any) -> Any:
+    """ONNX has no assertion. Lengths that eager refuses are read from an index out of range, which ends the run."""
+    lengths, sizes = op("Cast", lengths, to=INT64), op("Shape", x)
+    # The padded length, each length and 1 must form a falling row, and there must be one length for each sequence.
+    above, below = op("Concat", op("Gather", sizes, [0]), lengths, axis=0), op("Concat", lengths, [1], axis=0)
+    faults = op("ReduceSum", op("Cast", op("Less", above, below), to=INT64), keepdims=0)
+    faults = op("Add", faults, op("Abs", op("Sub", length_of(op, lengths), op("Gather", sizes, 1))))
+    return op("Gather", op("Unsqueeze", lengths, [0]), faults)
+
+
 def pack(op: Op, x: Any, lengths: Any) -> tuple[Any, Any]:
-    mask = running(op, x, lengths)
+    mask = running(op, x, _checked(op, x, lengths))
     counts = op("ReduceSum", op("Cast", mask, to=INT64), [1], keepdims=0)
     return op("GatherND", x, _places(op, mask)), op("Compress", counts, op("Greater", counts, 0), axis=0)
 

@@ -1,9 +1,13 @@
 """Packing, unpacking and a packed layer as operators that can be traced without knowing the lengths."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+
+# For each trace, the batch size of what it has packed, by the symbol for the longest length.
+_batches: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def _occupied(batch_sizes: Tensor, batch: int, device: torch.device) -> Tensor:
@@ -14,6 +18,8 @@ def _occupied(batch_sizes: Tensor, batch: int, device: torch.device) -> Tensor:
 @torch.library.custom_op("rnn_conformance::pack", mutates_args=())
 def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """(length, batch, ...) with falling lengths, to the data and batch sizes of a PackedSequence."""
+    if len(lengths) != x.shape[1] or (lengths > len(x)).any():  # the kernel would give sizes that its data lacks
+        raise RuntimeError(f"The lengths {lengths.tolist()} do not fit {x.shape[1]} sequences of {len(x)} steps")
     data, batch_sizes = torch._pack_padded_sequence(x, lengths, False)
     return data.contiguous(), batch_sizes
 
@@ -23,6 +29,7 @@ def _(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     context = torch.library.get_ctx()
     rows, longest = context.new_dynamic_size(min=1), context.new_dynamic_size(min=1)
     torch._check(longest <= x.shape[0])
+    _batches.setdefault(longest.node.shape_env, {})[longest.node.expr] = x.shape[1]
     return x.new_empty(rows, *x.shape[2:]), lengths.new_empty(longest)
 
 
@@ -57,6 +64,10 @@ def lengths_of(batch_sizes: Tensor, batch: int) -> Tensor:
 
 @lengths_of.register_fake
 def _(batch_sizes: Tensor, batch: int) -> Tensor:
+    if isinstance(longest := batch_sizes.shape[0], torch.SymInt):
+        packed = _batches.get(longest.node.shape_env, {}).get(longest.node.expr)
+        if isinstance(packed, int):  # so that `unpack_sequence` can count its results
+            torch._check(batch == packed)
     return batch_sizes.new_empty(batch)
 
 

@@ -4,8 +4,45 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._guards import CompileContext, active_fake_mode
+from torch._guards import CompileContext, TracingContext, active_fake_mode
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether a compiler or an exporter is at work. A dispatch mode, say a FLOP counter, runs decompositions too."""
+    if not is_fake(tensor):
+        return False
+    symbolic = any(isinstance(size, torch.SymInt) for size in tensor.shape)
+    return symbolic or get_proxy_mode() is not None or TracingContext.try_get() is not None
+
+
+def _in_dual_level() -> bool:
+    """A compiled graph enters one without telling `forward_ad`. But levels do not nest."""
+    try:
+        level = torch._C._enter_dual_level()
+    except RuntimeError:
+        return True
+    torch._C._exit_dual_level(level=level)
+    return False
+
+
+def suits_our_operators(x: Tensor, *others: Tensor) -> bool:
+    """They have one backward derivative of real numbers, and no rule for any other transform or tensor subclass."""
+    transformed = (
+        torch._C._functorch.peek_interpreter_stack() is not None
+        or _in_dual_level()
+        or getattr(torch._dynamo.config, "trace_autograd_ops", False)  # the graph may hold a second derivative
+    )
+    plain = all(tensor.is_floating_point() and not is_traceable_wrapper_subclass(tensor) for tensor in (x, *others))
+    return is_traced(x) and plain and not transformed
+
+
+def check_sizes(x: Tensor, state: Sequence[Tensor]) -> None:
+    torch._check(x.shape[0] != 0, lambda: "Expected sequence length to be larger than 0 in RNN")
+    for part in state:
+        torch._check(part.shape[0] == x.shape[1], lambda: "The hidden state's batch size is not the input's")
 
 
 def graph_leaves_the_process() -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -34,11 +35,11 @@ def attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def setting(config: Any, name: str, value: Any) -> Iterator[None]:
-    """An entry of one of torch's config modules, if this torch has it."""
+    """An entry of one of torch's config modules, if this torch has it. For every thread: an override is one's own."""
     if not hasattr(config, name):
         yield
         return
-    with config.patch({name: value}):
+    with config.patch({name: value}), attribute(config._config[name], "default", value):
         yield
 
 
@@ -66,13 +67,20 @@ def python_kernel(operator: Any, key: DispatchKey, kernel: Callable[..., Any]) -
         operator._dispatch_cache.clear()
 
 
-def decomposition(operator: Any, kernel: Callable[..., Any]) -> AbstractContextManager[None]:
-    """What a composite operator becomes when it is traced. Eager keeps its C++ kernel."""
-    table = torch._decomp.decomposition_table
+def decomposition(
+    operator: Any, kernel: Callable[..., Any], when: Callable[[Any], bool]
+) -> AbstractContextManager[None]:
+    """What a composite operator becomes `when` its first argument says so. Eager keeps its C++ kernel."""
+    table, composite = torch._decomp.decomposition_table, DispatchKey.CompositeImplicitAutograd
+    stock = operator.py_kernels.get(composite) or partial(operator._op_dk, composite)
+
+    def chosen(first: Any, *args: Any, **kwargs: Any) -> Any:
+        return (kernel if when(first) else stock)(first, *args, **kwargs)
+
     return together(
-        python_kernel(operator, DispatchKey.CompositeImplicitAutograd, kernel),
-        python_kernel(operator, DispatchKey.Autograd, kernel),
-        *([entry(table, operator, kernel)] if operator in table else []),
+        python_kernel(operator, composite, chosen),
+        python_kernel(operator, DispatchKey.Autograd, chosen),
+        *([entry(table, operator, chosen)] if operator in table else []),
     )
 
 

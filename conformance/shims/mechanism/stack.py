@@ -1,5 +1,6 @@
 """Applying and reverting shims. They patch the process, so one thread should do this at a time."""
 
+import atexit
 import hashlib
 import inspect
 from collections.abc import Iterator
@@ -7,10 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from conformance.harness.errors import UsageError
 from conformance.shims.mechanism.registry import resolve
 from conformance.shims.mechanism.shim import Shim
 
 _on: dict[Shim, ExitStack] = {}
+_lasting, _installed = ExitStack(), 0  # what `install` has entered, and how many shims that is
 
 
 def active() -> list[str]:
@@ -44,6 +47,17 @@ def applied(*references: str | Shim) -> Iterator[list[str]]:
             _switch_on(shim)
             stack.callback(_switch_off, shim)
         yield active()
+
+
+def install(*references: str | Shim) -> list[str]:
+    """Turn on these shims, and those that they need, for the rest of the process. Returns `active()`."""
+    global _installed
+    if len(_on) > _installed:
+        raise UsageError("Shims cannot be installed inside a block of `applied`, whose end would undo them.")
+    names = _lasting.enter_context(applied(*references))
+    _installed = len(_on)
+    atexit.register(_lasting.close)  # while torch can still import
+    return names
 
 
 @contextmanager

@@ -1,7 +1,8 @@
-"""Keeping Inductor from compiling C++ for the small operators around a rolled layer.
+"""Fault: once an RNN is one loop, nearly all of its compile time goes to the few small operators around that.
 
-Zero states, sums of biases and stacks of final states take microseconds as ATen calls. As kernels of their own, each
-costs the C++ compiler a second, which would be nearly all of an RNN's compile time.
+Cause: zero states, sums of biases and stacks of final states take microseconds as ATen calls. Inductor makes kernels of
+them, and each costs the C++ compiler a second.
+Fix: leave them to ATen. This changes no verdict, so the shim claims no case.
 """
 
 import operator
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from conformance.shims import Shim
 from conformance.shims.mechanism.patching import attribute
 
 aten = torch.ops.aten
@@ -39,7 +41,7 @@ def leave_glue_to_aten(graph: Graph) -> None:
                 node.meta["should_fallback"] = True
 
 
-def uncompiled_glue() -> AbstractContextManager[None]:
+def patch() -> AbstractContextManager[None]:
     from torch._inductor.graph import GraphLowering
 
     stock = GraphLowering.run
@@ -49,3 +51,6 @@ def uncompiled_glue() -> AbstractContextManager[None]:
         return stock(lowering, *inputs)
 
     return attribute(GraphLowering, "run", run)
+
+
+shim = Shim(name="glue", fault="Inductor compiles C++ for the small operators around a loop", patch=patch, claims=[])

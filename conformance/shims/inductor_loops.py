@@ -1,0 +1,50 @@
+"""Fault: Inductor miscompiles the `scan` of a saved RNN: gradients are silently wrong, or its C++ does not build.
+
+Cause: a loop's body takes the numbers of the buffers that the backward graph may overwrite for those of its own
+arguments. And the next kernel may reuse the record of a loop's mutation, as if that were a buffer.
+Fix: a loop's body overwrites no argument, and such a record is never reused.
+"""
+
+import inspect
+from contextlib import AbstractContextManager
+from typing import Any
+
+from conformance.shims import Claim, Shim
+from conformance.shims.mechanism.patching import attribute, together
+
+
+def patch() -> AbstractContextManager[None]:
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+    from torch._inductor.graph import SubgraphLowering
+    from torch._inductor.ir import MutationOutput
+
+    stock_reuse: Any = PythonWrapperCodegen.can_reuse
+    stock_init = SubgraphLowering.__init__
+
+    def can_reuse(wrapper: Any, buffer: Any, *others: Any) -> bool:
+        return not isinstance(getattr(buffer, "node", None), MutationOutput) and stock_reuse(wrapper, buffer, *others)
+
+    def init(body: Any, *args: Any, **kwargs: Any) -> None:
+        stock_init(body, *args, **kwargs)
+        body.bw_donated_idxs = None
+
+    return together(
+        attribute(PythonWrapperCodegen, "can_reuse", can_reuse), attribute(SubgraphLowering, "__init__", init)
+    )
+
+
+def has_fault() -> bool:
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+    from torch._inductor.graph import SubgraphLowering
+
+    mended = {SubgraphLowering.__init__: "bw_donated_idxs", PythonWrapperCodegen.can_reuse: "MutationOutput"}
+    return any(word not in inspect.getsource(function) for function, word in mended.items())
+
+
+shim = Shim(
+    name="inductor-loops",
+    fault="Inductor overwrites the arguments of a loop, and reuses its record as a buffer",
+    patch=patch,
+    claims=[Claim("rnn/usage/decomposed-training-*", "inductor"), Claim("rnn/usage/activated-inference-*", "aoti")],
+    has_fault=has_fault,
+)

@@ -1,0 +1,99 @@
+"""Fault: graph size and compile time grow with the length, and the length can never be dynamic.
+
+Cause: the decompositions loop over the steps in Python, so tracing records each step and fixes their number.
+Fix: record a layer as one loop. For `torch.compile` that is one operator with a hand-written backward pass, which
+runs on PyTorch's kernels. For a graph that is saved it is `scan`, so that the file needs PyTorch alone. What
+neither can follow, such as a `torch.func` transform, is unrolled as before.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._decomp import decompositions
+
+from conformance.shims import Claim, Shim
+from conformance.shims.kernels.layer_op import rnn_layer
+from conformance.shims.kernels.layer_scan import scan_layer
+from conformance.shims.kernels.tracing import check_sizes, graph_leaves_the_process, result_dtypes, suits_our_operators
+from conformance.shims.mechanism.patching import attribute, together
+from conformance.shims.mechanism.probes import traced_operators
+
+_stock_rnn, _stock_cell, _stock_lstm = (
+    decompositions.one_layer_rnn,
+    decompositions.rnn_cell,
+    decompositions.one_layer_lstm,
+)
+
+
+def _layer(
+    kind: str, x: Tensor, state: Sequence[Tensor], params: Sequence[Tensor], has_biases: bool, reverse: bool
+) -> list[Tensor]:
+    """The output and the final states. Half types are computed in float32, and rounded once."""
+    check_sizes(x, state)
+    dtypes = result_dtypes(kind, x, state, len(params) % 2 == 1)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    h, c = state[0].to(wide), state[1].to(wide) if kind == "lstm" else None
+    w_ih, w_hh, *rest = (weight.to(wide) for weight in params)
+    bias, extra = None, rest[-1] if len(rest) % 2 else None
+    if has_biases and kind == "gru":
+        outside, extra = rest[1].split([2 * w_hh.shape[1], w_hh.shape[1]])
+        bias = rest[0] + torch.cat([outside, torch.zeros_like(extra)])
+    elif has_biases:
+        bias = rest[0] + rest[1]
+    with torch._C._DisableAutocast():
+        loop = scan_layer if graph_leaves_the_process() else rnn_layer
+        # A saved graph has no guard on strides, so it copies even an example that was contiguous.
+        x = x.clone(memory_format=torch.contiguous_format) if loop is scan_layer else x.contiguous()
+        inputs = nn.functional.linear(x.to(wide), w_ih, bias)
+        output, last = loop(kind, inputs, h, c, w_hh, extra, reverse)[:2]
+    # The gradient of a selection is as large as the whole output, so the operator gives the last h where it can.
+    results: list[Any] = [
+        output,
+        last if loop is rnn_layer and c is None else output.select(0, 0 if reverse else -1),
+        last,
+    ]
+    return [result.to(dtype) for result, dtype in zip(results, dtypes, strict=False)]
+
+
+def one_layer_rnn(
+    x: Tensor, hidden: Tensor, params: Sequence[Tensor], has_biases: bool, hidden_fn: Any, reverse: bool = False
+) -> Any:
+    kind = "gru" if hidden_fn is decompositions.gru_cell else getattr(hidden_fn, "kind", None)
+    if kind in ("gru", "tanh", "relu") and suits_our_operators(x, hidden, *params):
+        return _layer(kind, x, [hidden], params, has_biases, reverse)
+    return _stock_rnn(x, hidden, params, has_biases, hidden_fn, reverse)
+
+
+def rnn_cell(nonlinearity: Callable[..., Tensor]) -> Any:
+    step: Any = _stock_cell(nonlinearity)
+    step.kind = nonlinearity.__name__
+    return step
+
+
+def one_layer_lstm(
+    x: Tensor, hidden: Sequence[Tensor], params: Sequence[Tensor], has_biases: bool, reverse: bool = False
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    if not suits_our_operators(x, *hidden, *params):
+        return _stock_lstm(x, hidden, params, has_biases, reverse)
+    output, h, c = _layer("lstm", x, hidden, params, has_biases, reverse)
+    return output, (h, c)
+
+
+shim = Shim(
+    name="loop",
+    fault="RNNs are unrolled, so graphs grow with the length and the length cannot be dynamic",
+    patch=lambda: together(
+        *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm))
+    ),
+    claims=[
+        Claim("rnn/dynamic/*", ["compile", "inductor", "export", "export-strict", "export-core", "aoti"]),
+        Claim("guards/{recompiles/lengths,tracing/unrolling}-*", ["compile", "inductor"]),
+        Claim(["rnn/graph/size-*", "rnn/options/strided-*"], "export-core"),
+        Claim("meta/kernels/symbolic-dense-*", "eager"),
+    ],
+    # Alone, it would lead programs into the faults of these.
+    needs=["dropout", "onednn", "inductor-loops"],
+    has_fault=lambda: len(traced_operators(nn.GRU(2, 2), 3)) > len(traced_operators(nn.GRU(2, 2), 2)),
+)

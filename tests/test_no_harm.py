@@ -1,0 +1,184 @@
+"""Programs that the grammar does not write, and that stock PyTorch gets right. So must the shims."""
+
+import copy
+import io
+import threading
+
+import onnx
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn.utils import rnn as packing
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+from conformance import shims
+from conformance.evidence import load_in_onnx_runtime
+from conformance.harness.spec.trees import leaves
+
+each_type = pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+
+
+@pytest.fixture(autouse=True)
+def shimmed():
+    torch.manual_seed(0)
+    with shims.applied("all"):
+        yield
+
+
+def compiled(function, **options):
+    return torch.compile(function, **{"backend": "aot_eager", "fullgraph": True, **options})
+
+
+def gradients(results, rnn, **options):
+    return torch.autograd.grad(sum(end.abs().square().sum() for end in leaves(results)), rnn.parameters(), **options)
+
+
+def test_an_lstm_may_have_its_results_changed_although_eagers_may_not():
+    rnn, x = nn.LSTM(3, 4, batch_first=True), torch.randn(2, 5, 3)
+    results = compiled(rnn)(x)
+    changed = [result.add_(1) for result in leaves(results)]
+    torch.testing.assert_close(gradients(changed, rnn), gradients([end + 1 for end in leaves(rnn(x))], rnn))
+
+
+@each_type
+def test_a_second_backward_pass_and_copies_of_saved_tensors(kind):
+    rnn, x = kind(3, 4), torch.randn(5, 2, 3)
+    run, expected = compiled(rnn), gradients(rnn(x), rnn)
+    results = run(x)
+    for _ in range(2):
+        torch.testing.assert_close(gradients(results, rnn, retain_graph=True), expected)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        torch.testing.assert_close(gradients(run(x), rnn), expected)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_checkpoints(inside):
+    rnn, x = nn.LSTM(3, 4), torch.randn(5, 2, 3)
+    inner = rnn if inside else compiled(rnn)
+
+    def run(x):
+        return checkpoint(inner, x, use_reentrant=False)
+
+    torch.testing.assert_close(gradients((compiled(run) if inside else run)(x), rnn), gradients(rnn(x), rnn))
+
+
+def test_complex_numbers():
+    rnn, x = nn.RNN(3, 4, dtype=torch.complex128), torch.randn(2, 2, 3, dtype=torch.complex128)
+    torch.testing.assert_close(gradients(compiled(rnn)(x), rnn), gradients(rnn(x), rnn))
+
+
+def test_a_tensor_subclass():
+    rnn, x = nn.GRU(3, 4), TwoTensor(torch.randn(2, 2, 3), torch.randn(2, 2, 3))
+    torch.testing.assert_close(compiled(rnn)(x)[0].b, rnn(x.b)[0])
+
+
+def test_a_hessian():
+    rnn, x = nn.GRU(2, 2), torch.randn(2, 1, 2)
+    hessian = torch.func.jacrev(torch.func.jacrev(lambda x: rnn(x)[1].square().sum()))
+    torch.testing.assert_close(compiled(hessian)(x), hessian(x))
+
+
+def test_other_weights_by_functional_call():
+    rnn, x = nn.GRU(3, 4), torch.randn(2, 2, 3)
+    other = {name: -weight.detach() for name, weight in rnn.named_parameters()}
+    before = rnn(x)
+
+    def run(weights, x):
+        return torch.func.functional_call(rnn, weights, (x,))
+
+    torch.testing.assert_close(compiled(run, fullgraph=False)(other, x), run(other, x))
+    torch.testing.assert_close(rnn(x), before)
+
+
+@each_type
+def test_flops_counted_without_data(kind):
+    def count():
+        with torch._subclasses.FakeTensorMode(), torch.inference_mode(), FlopCounterMode(display=False) as counter:
+            kind(3, 4)(torch.randn(5, 2, 3))
+        return counter.get_total_flops()
+
+    with shims.suspended():
+        expected = count()
+    assert count() == expected
+
+
+def test_another_thread_has_the_shims():
+    rnn, x, found = nn.GRU(3, 4), torch.randn(2, 2, 3), []
+    thread = threading.Thread(target=lambda: found.append(compiled(rnn)(x)))
+    thread.start()
+    thread.join()
+    torch.testing.assert_close(found, [rnn(x)])
+
+
+def test_export_leaves_the_module_with_its_own_weights():
+    rnn, x = nn.LSTM(3, 4, 2), torch.randn(2, 2, 3)
+    torch.export.export(rnn, (x,))
+    assert all(held is weight for held, weight in zip(rnn._flat_weights, rnn.parameters(), strict=True))
+    torch.testing.assert_close(copy.deepcopy(rnn)(x), rnn(x))
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_lists_of_lengths_by_keyword(fullgraph):
+    rnn = nn.GRU(3, 4)
+
+    def run(x, lengths):
+        packed = rnn(packing.pack_padded_sequence(x, lengths=lengths, enforce_sorted=False))[0]
+        return packing.pad_packed_sequence(packed)
+
+    ours = compiled(run, fullgraph=fullgraph)
+    for length in range(1, 12):
+        arguments = torch.randn(12, 3, 3), (length, 12, 1 + length % 3)
+        torch.testing.assert_close(ours(*arguments), run(*arguments))
+
+
+class Listing(nn.GRU):
+    def forward(self, first, second):
+        return packing.unpack_sequence(super().forward(packing.pack_sequence([first, second]))[0])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_sorted_sequences_of_any_lengths_export(strict):
+    model, shapes = Listing(3, 4), ({0: Dim("first")}, {0: Dim("second")})
+    program = torch.export.export(model, (torch.randn(5, 3), torch.randn(3, 3)), dynamic_shapes=shapes, strict=strict)
+    arguments = torch.randn(7, 3), torch.randn(7, 3)
+    torch.testing.assert_close(program.module()(*arguments), model(*arguments))
+
+
+def test_a_saved_program_takes_and_gives_a_packed_sequence_of_any_size():
+    def packed(*lengths):
+        return packing.pack_sequence([torch.randn(length, 3) for length in lengths], enforce_sorted=False)
+
+    rnn, example, sizes = nn.LSTM(3, 4), packed(2, 5, 3), torch.export.ShapesCollection()
+    for part in example:
+        sizes[part] = {0: Dim.DYNAMIC}
+    torch.export.save(torch.export.export(rnn, (example,), dynamic_shapes=sizes), file := io.BytesIO())
+    output, state = torch.export.load(file).module()(other := packed(7, 1, 2, 4))
+    assert isinstance(output, packing.PackedSequence)
+    torch.testing.assert_close((output, state), rnn(other))
+
+
+def through_onnx(model, inputs, folder, **options):
+    torch.onnx.export(model.eval(), inputs, path := str(folder / "model.onnx"), dynamo=True, **options)
+    return [torch.tensor(result) for result in load_in_onnx_runtime(path)(*(x.numpy() for x in inputs))]
+
+
+@pytest.mark.parametrize("nonlinearity", ["tanh", "relu"])
+@pytest.mark.parametrize("place", ["x", "h", "weight_ih_l0", "weight_hh_l0_reverse", "bias_hh_l0"])
+def test_a_native_rnn_node_keeps_nan_as_unrolled_steps_do(nonlinearity, place, tmp_path):
+    rnn = nn.RNN(3, 4, nonlinearity=nonlinearity, bidirectional=True).requires_grad_(False)
+    tensors = {"x": torch.randn(4, 2, 3), "h": torch.randn(2, 2, 4), **dict(rnn.named_parameters())}
+    tensors[place].view(-1)[tensors[place].numel() // 2] = torch.nan
+    inputs = tensors["x"], tensors["h"]
+    torch.testing.assert_close(through_onnx(rnn, inputs, tmp_path), list(rnn(*inputs)), equal_nan=True)
+
+
+def test_very_large_weights_are_initializers(tmp_path):
+    rnn, x = nn.LSTM(600, 520, bidirectional=True), torch.randn(1, 1, 600)
+    torch.testing.assert_close(through_onnx(rnn, (x,), tmp_path), leaves(rnn(x)))
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    (node,) = (node for node in graph.node if node.op_type == "LSTM")
+    assert set(node.input[1:4]) <= {weight.name for weight in graph.initializer}
+    assert sum(len(weight.raw_data) for weight in graph.initializer) < 4.1 * sum(map(torch.numel, rnn.parameters()))
