@@ -8,7 +8,7 @@ import torch
 from conformance.harness.kit import Need, Truth, assert_conforms, cases, check_values, each_kind, leaves, wrap
 from conformance.harness.spec.grammar import AXES
 from conformance.harness.spec.strategies import recipes
-from conformance.harness.targets.expressing import supported_by
+from conformance.harness.targets.expressing import scope_of
 from conformance.harness.targets.scripts import play
 from conformance.harness.targets.searching import for_all, for_all_scripts
 from conformance.rnn.test_packed import Padded
@@ -73,8 +73,7 @@ ANY_PROGRAM = dict.fromkeys(["dtype", "module", "input", "gradients", "dynamic"]
 
 
 def programs(case, target, **limited):
-    route, dtypes = supported_by(target.target)
-    return recipes(route, type=[case.config.kind], dtype=dtypes, **QUICK, **limited)
+    return recipes(**scope_of(target.target), type=[case.config.kind], **QUICK, **limited)
 
 
 @cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)

@@ -1,5 +1,6 @@
 """Hypothesis strategies for the grammar. They shrink towards one call of one small layer with default options."""
 
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +23,12 @@ _LONGEST_SCRIPT, _SURPLUS = 10, 4
 
 @st.composite
 def recipes(
-    draw: st.DrawFn, route: Need = ~Need.NOTHING, longest: int = 12, widest: int = 70, **limited: Sequence[Any]
+    draw: st.DrawFn,
+    route: Need = ~Need.NOTHING,
+    longest: int = 12,
+    widest: int = 70,
+    most_steps: float = math.inf,
+    **limited: Sequence[Any],
 ) -> Recipe:
     """Any program that `route` can express. An axis that is named takes only the values that are given for it."""
     row: dict[str, Any] = {}
@@ -34,13 +40,14 @@ def recipes(
         if not options:
             reject()
         # Half of the draws are plain, or nearly every program would hold some feature that ends it early.
-        row[name] = draw(st.sampled_from(options)) if len(options) > 1 and draw(st.booleans()) else options[0]
+        free = len(options) > 1 and (name == "type" or draw(st.booleans()))
+        row[name] = draw(st.sampled_from(options)) if free else options[0]
     sizes = draw(_sizes(row["type"], longest, widest)) if row["size"] == "custom" else {}
     actions = None
     if row["script"] == "custom":
         actions = "l" + "".join(draw(st.lists(st.sampled_from(ACTIONS), min_size=1, max_size=_LONGEST_SCRIPT)))
     recipe = Recipe.of(row, actions, **sizes)
-    return reject() if objection(recipe.row) else recipe
+    return reject() if objection(recipe.row) or recipe.steps > most_steps else recipe
 
 
 @st.composite

@@ -1,10 +1,22 @@
 """Which needs a target really meets. An adapter may have been written before some of them had a name."""
 
-from conformance.harness.spec.case import Case, Need
+from typing import TypedDict
+
+from conformance.harness.spec.case import Case, Need, Tier
 from conformance.harness.spec.config import Config
 from conformance.harness.spec.grammar import AXES
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.onnx import OnnxTarget
+
+_NATIVE_STEPS, _MOST_STEPS = 18, 1200  # an unrolled step costs the C++ compiler about a second
+
+
+class Scope(TypedDict):
+    """Where a search draws from, as the arguments of `recipes`."""
+
+    route: Need
+    dtype: list[str]
+    most_steps: int
 
 
 def expressed_by(target: Target) -> Need:
@@ -13,9 +25,10 @@ def expressed_by(target: Target) -> Need:
     return needs if isinstance(target, OnnxTarget) else needs & ~Need.ONNX_FILE
 
 
-def supported_by(target: Target) -> tuple[Need, list[str]]:
-    """Where a search draws from: those needs, and the dtypes, that it has not declared unsupported."""
+def scope_of(target: Target) -> Scope:
+    """All that it can express and has not declared unsupported."""
     cases = {name: Case(config=Config("gru", precision=name)) for name in AXES["dtype"]}
     dtypes = [name for name, case in cases.items() if not target.unsupported(case)] or list(cases)
     needs = [need for need in expressed_by(target) if not target.unsupported(cases[dtypes[0]].but(needs=need))]
-    return Need(sum(need.value for need in needs)) | Need.PYTHON, dtypes
+    route = Need(sum(need.value for need in needs)) | Need.PYTHON
+    return Scope(route=route, dtype=dtypes, most_steps=_NATIVE_STEPS if target.tier == Tier.NATIVE else _MOST_STEPS)

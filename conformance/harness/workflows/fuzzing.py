@@ -23,10 +23,9 @@ from conformance.harness.results.saved_case import SavedCase
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import explain, printable
 from conformance.harness.results.verdicts import Verdict
-from conformance.harness.spec.case import Need
 from conformance.harness.spec.grammar import Recipe
 from conformance.harness.spec.strategies import UNHURRIED, recipes, unrecorded
-from conformance.harness.targets.expressing import supported_by
+from conformance.harness.targets.expressing import Scope, scope_of
 from conformance.harness.workflows.harm import ANY_CASE, is_harm
 
 
@@ -34,11 +33,11 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
     """Whether a failure was found. It is then saved in `asked.out`."""
     plan = make_plan(asked.model_copy(update={"case": [ANY_CASE]}))
     ensure_writable(asked.out / "case.json")
-    route, dtypes = apart(_what_it_takes, asked, seconds=asked.timeout)
+    scope = apart(_what_it_takes, asked, seconds=asked.timeout)
     console = plain_console(soft_wrap=True)
     console.print(printable(f"Fuzzing {plan.jobs[0].target} for {minutes:g} minutes with seed {asked.seed}"))
     with Isolator(asked.forks) as isolator, console.status("") as status, suppress(KeyboardInterrupt):
-        search = Search(plan, isolator, recipes(Need(route), dtype=dtypes))
+        search = Search(plan, isolator, recipes(**scope))
         search.run(60 * minutes, lambda: status.update(f"{len(search.tried)} tried"))
     tried, unjudged = len(search.tried), search.verdicts[Verdict.BLOCKED] + search.verdicts[Verdict.SKIPPED]
     remark = f"; {unjudged} were blocked or skipped" * bool(unjudged)
@@ -58,9 +57,8 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
     return True
 
 
-def _what_it_takes(asked: Settings) -> tuple[int, list[str]]:
-    route, dtypes = supported_by(*choose_targets(asked).values())
-    return route.value, dtypes
+def _what_it_takes(asked: Settings) -> Scope:
+    return scope_of(*choose_targets(asked).values())
 
 
 class _OutOfTime(BaseException):

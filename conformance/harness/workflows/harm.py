@@ -17,7 +17,7 @@ from conformance.harness.spec.case import Tier
 from conformance.harness.spec.frozen import read_cover
 from conformance.harness.spec.grammar import Recipe
 from conformance.harness.spec.strategies import recipes, sample, simpler
-from conformance.harness.targets.expressing import supported_by
+from conformance.harness.targets.expressing import scope_of
 
 # The results of jobs, in order, with these shims on.
 RunUnder = Callable[[Sequence[Job], list[str]], list[Result]]
@@ -39,11 +39,12 @@ def chosen_programs(settings: Settings, frozen: int, drawn: int) -> list[Job]:
     cover = [Recipe.parse(line.label) for line in read_cover()] if frozen else []
     for place, (reference, target) in enumerate(choose_targets(settings).items()):
         (like,) = select_jobs(settings.model_copy(update={"case": [ANY_CASE]}), {reference: target})
-        (route, dtypes), entropy = supported_by(target), settings.seed + place
+        scope, entropy = scope_of(target), settings.seed + place
         fewer = _FEWER_IF_NATIVE if target.tier == Tier.NATIVE else 1
-        own = [recipe for recipe in cover if recipe.needs in route and recipe.config.precision in dtypes]
+        own = [recipe for recipe in cover if recipe.needs in scope["route"] and recipe.steps <= scope["most_steps"]]
+        own = [recipe for recipe in own if recipe.config.precision in scope["dtype"]]
         picked = Random(entropy).sample(own, min(-(-frozen // fewer), len(own)))
-        picked += sample(recipes(route, dtype=dtypes), -(-drawn // fewer), entropy) if drawn else []
+        picked += sample(recipes(**scope), -(-drawn // fewer), entropy) if drawn else []
         made = [] if like.unavailable else [program_job(like, recipe, settings) for recipe in picked]
         jobs |= {job.key: job for job in made}
     return list(jobs.values())

@@ -34,7 +34,8 @@ def scan_layer(
 
     def combine(*arguments: Tensor) -> list[Tensor]:
         stepped = _step(kind, arguments[: len(state)], *arguments[len(state) : len(state) + 1 + len(weights)])
-        return [*stepped, stepped[0].clone()]
+        # Nor may a result be one that the backward pass saves, as that of a tanh is.
+        return [part.clone() for part in (*stepped, stepped[0])]
 
     *finals, output = scan_op(combine, state, [inputs.flip(0) if reverse else inputs], (*weights, *sizes))
     return output.flip(0) if reverse else output, None if c is None else finals[1]

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.serialization import add_safe_globals
 from torch.utils import _pytree as pytree
 
 from conformance.shims.mechanism.patching import entry, together
@@ -15,6 +16,7 @@ _NAME = "torch.nn.utils.rnn.PackedSequence"
 _stock = pytree.SUPPORTED_NODES[namedtuple]  # type: ignore[index]
 # Like the operators, a saved one can be read as soon as this module is imported.
 pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.setdefault(_NAME, PackedSequence)
+add_safe_globals([PackedSequence])  # for its example inputs
 
 
 def _unflatten(values: Iterable[Any], kind: Any) -> Any:
