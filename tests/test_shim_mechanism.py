@@ -17,6 +17,8 @@ from conformance.harness.targets.registry import BUILTIN
 from tests import third_party_shims
 from tests.conftest import ROOT, adapter
 
+NO_PROGRAMS = ("--frozen", 0, "--drawn", 0)
+
 
 def theirs(name):
     return adapter(name, "third_party_shims")
@@ -76,7 +78,8 @@ def test_eager_results_and_keys_stay_as_they_are():
 
 
 def test_needs_come_first_and_mistakes_are_named():
-    assert [shim.name for shim in shims.resolve("onnx")] == ["onednn", "rolled", "packed", "onnx"]
+    assert [shim.name for shim in shims.resolve("capture")] == ["dropout", "onednn", "capture"]
+    assert {"loop", "autocast", "inductor-loops", "glue"} < {shim.name for shim in shims.resolve("rolled")}
     first, second = (shims.Shim(name, "", nullcontext, [], needs=other) for name, other in ("ab", "ba"))
     for references, words in [
         (["droput"], "Did you mean 'dropout'?"),
@@ -117,7 +120,7 @@ print(seen + [right()])
 
 def test_validate_tells_each_kind_of_shim(command):
     names = [f"--shim={theirs(name)}" for name in ("idle", "obsolete", "breaker")]
-    done = command("validate", *names, "--target", "eager", "-n", 1)
+    done = command("validate", *names, "--target", "eager", "-n", 1, *NO_PROGRAMS)
     assert done.status == 1
     assert "idle: does not fix 1" in done.output
     assert "obsolete: no longer needed on this torch" in done.output
@@ -125,10 +128,44 @@ def test_validate_tells_each_kind_of_shim(command):
     assert "breaks rnn/values/tanh-bi-l2-f32 on eager: wrong" in done.output
 
 
+def test_validate_and_fuzz_shrink_a_program_that_only_a_shim_harms(command):
+    shim = f"--shim={theirs('aliases')}"
+    done = command("validate", "--shim=glue", shim, "--target=eager", "--frozen=20", "--drawn=20", "--seed=1", "-n", 1)
+    assert done.status == 1 and "glue: claims no case, and breaks none" in done.output, done.output
+    smallest = r"aliases: harms, at the smallest, rnn/programs/\w+-uni-l1-f32-do[clsf]e on"
+    assert re.search(smallest, done.output), done.output
+    done = command("fuzz", shim, "--target=eager", "--minutes=2", "--seed=1")
+    assert done.status == 1 and "without them the verdict is pass" in done.output, done.output
+
+
+def test_install_lasts_and_is_refused_inside_a_block(python):
+    with shims.applied("hooks"), pytest.raises(UsageError, match="inside a block"):
+        shims.install("dropout")
+    script = """
+from conformance import shims
+shims.install("hooks"), shims.install("dropout")
+with shims.applied("hooks", "meta"):
+    pass
+print(shims.active())
+"""
+    assert python("-W", "ignore", "-c", script).output.strip() == "['hooks', 'dropout']"
+
+
+def test_an_unchanged_script_runs_under_shims(python, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "sibling.py").write_text("from conformance.shims import active")
+    script = "import sys, sibling\nprint(__name__, sys.argv[1:], sibling.active())\nsys.exit(7)"
+    (tmp_path / "work" / "job.py").write_text(script)
+    done = python("-m", "conformance.shims", "--shim", "hooks", "work/job.py", "--shim", "x")
+    assert (done.status, done.output.strip()) == (7, "__main__ ['--shim', 'x'] ['hooks']")
+    done = python("-m", "conformance.shims", "--shim", "hoks", "work/job.py")
+    assert done.status == 2 and "Did you mean 'hooks'" in done.output
+
+
 def test_the_shim_in_the_docs_works_from_a_file_and_an_entry_point(command, tmp_path):
     page = (ROOT / "docs" / "shims.md").read_text()
     (tmp_path / "late_hooks.py").write_text(re.search(r"```python\n(# late_hooks.py.*?)```", page, re.DOTALL)[1])
-    done = command("validate", "--shim", "late_hooks.py:shim", "--target", "compile", "-n", 1)
+    done = command("validate", "--shim", "late_hooks.py:shim", "--target", "compile", "-n", 1, *NO_PROGRAMS)
     assert done.status == 0 and "late-hooks: fixes 2" in done.output, done.output
 
     info = tmp_path / "late_hooks-1.dist-info"

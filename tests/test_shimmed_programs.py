@@ -1,6 +1,7 @@
 """Ordinary programs under `shims.applied("all")`. Everything here is imported and built before the shims are on."""
 
 import copy
+import re
 
 import onnx
 import pytest
@@ -13,6 +14,7 @@ from conformance import shims
 from conformance.evidence import load_in_onnx_runtime
 from conformance.harness import compat
 from conformance.harness.spec.trees import leaves
+from tests.conftest import ROOT
 
 
 class Flattening(nn.GRU):
@@ -172,3 +174,21 @@ def test_inductor_trains_a_stack_of_any_length_without_compiling_cpp(kind):
 def test_onnx_runtime_loads_a_transposed_half_precision_projection(judge):
     case = "rnn/options/lstmp-bi-l1-bf16-nobias-batchfirst-unbatched-nostate"
     assert judge(case, "onnx", shims=["all"]).verdict == "pass"
+
+
+def test_the_recipe_for_a_cell_takes_any_length():
+    page, names = (ROOT / "docs" / "shims.md").read_text(), {}
+    exec(re.search(r"```python\n(# scanned_cell.py.*?)```", page, re.DOTALL)[1], names)
+    module, x = names["program"].module(), torch.randn(7, 3, 4)
+    rnn = nn.GRU(4, 6)
+    rnn.load_state_dict({f"{name.removeprefix('cell.')}_l0": value for name, value in module.state_dict().items()})
+    torch.testing.assert_close(module(x, torch.zeros(3, 6))[1], rnn(x)[0])
+
+
+def test_lowering_after_the_block_fixes_the_length_as_the_docs_say():
+    model, other = nn.GRU(4, 6), torch.randn(9, 3, 4)
+    with shims.applied("all"):
+        program = torch.export.export(model, (torch.randn(2, 3, 4),), dynamic_shapes=({0: LENGTH},))
+    torch.testing.assert_close(program.module()(other), model(other))
+    with pytest.raises((AssertionError, RuntimeError), match="2"):
+        program.run_decompositions().module()(other)

@@ -18,8 +18,8 @@ from conformance.shims.mechanism.patching import attribute, together
 
 def patch() -> AbstractContextManager[None]:
     from torch._inductor.codegen.wrapper import PythonWrapperCodegen
-    from torch._inductor.graph import SubgraphLowering
     from torch._inductor.fx_passes import post_grad
+    from torch._inductor.graph import SubgraphLowering
     from torch._inductor.ir import MutationOutput
 
     stock_reuse: Any = PythonWrapperCodegen.can_reuse
@@ -49,7 +49,10 @@ def has_fault() -> bool:
     from torch._inductor.codegen.wrapper import PythonWrapperCodegen
     from torch._inductor.graph import SubgraphLowering
 
-    mended = {SubgraphLowering.__init__: "bw_donated_idxs", PythonWrapperCodegen.can_reuse: "MutationOutput"}
+    mended: dict[Any, str] = {
+        SubgraphLowering.__init__: "bw_donated_idxs",
+        PythonWrapperCodegen.can_reuse: "MutationOutput",
+    }
     return any(word not in inspect.getsource(function) for function, word in mended.items())
 
 

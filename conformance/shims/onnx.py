@@ -70,7 +70,7 @@ shim = Shim(
         ),
         Claim(["rnn/models/tagger", "rnn/properties/padding-*", "rnn/options/size-batch0-*"], "onnx"),
     ],
-    needs=["loop", "autocast", "packed"],
+    needs=["rolled", "packed"],
     has_fault=lambda: (
         _HAS_EXPORTER and not _registry_class().from_torchlib().is_registered(torch.ops.aten.rnn_tanh.input)
     ),

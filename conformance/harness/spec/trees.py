@@ -29,7 +29,7 @@ def mapped(change: Callable[[Tensor], Tensor], inputs: Iterable[Any]) -> tuple[A
 
     def changed(given: Any) -> Any:
         if isinstance(given, PackedSequence):
-            return given._make(map(changed, given))
+            return PackedSequence(*map(changed, given))
         return change(given) if isinstance(given, Tensor) else given
 
     return tuple(map(changed, inputs))

@@ -25,6 +25,10 @@ def _pack_sequence(sequences: list[Tensor], enforce_sorted: bool) -> Any:
     return rnn_utils.pack_padded_sequence(padded, _lengths_of(sequences), enforce_sorted=enforce_sorted)
 
 
+def _inlined(function: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    return UserFunctionVariable(function).call_function(tx, args, kwargs)
+
+
 class PackPadded(UserFunctionVariable):
     """`pack_padded_sequence` as Dynamo calls it: a list of lengths is data, from the first compilation on."""
 
@@ -36,7 +40,7 @@ class PackPadded(UserFunctionVariable):
             for number in lengths.items if listed else ():  # type: ignore[union-attr]
                 number.realize()
         if listed:
-            tensor = UserFunctionVariable(_as_lengths).call_function(tx, [lengths], {})
+            tensor = _inlined(_as_lengths, tx, [lengths], {})
             args, kwargs = (
                 ([args[0], tensor, *args[2:]], kwargs) if len(args) > 1 else (args, {**kwargs, "lengths": tensor})
             )
@@ -49,7 +53,7 @@ class PackList(UserFunctionVariable):
     def call_function(self, tx: Any, args: Any, kwargs: Any) -> Any:
         if len(args) < 2:
             kwargs = {"enforce_sorted": ConstantVariable.create(True), **kwargs}
-        return UserFunctionVariable(_pack_sequence).call_function(tx, args, kwargs)
+        return _inlined(_pack_sequence, tx, args, kwargs)
 
 
 def traced_pad_sequence(
