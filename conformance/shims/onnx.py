@@ -68,7 +68,10 @@ shim = Shim(
             ["rnn/{dynamic,packed}/*", "rnn/graph/{onnx-node,onnx-initializers,size}-*", "rnn/precision/autocast-*"],
             "onnx",
         ),
-        Claim(["rnn/models/tagger", "rnn/properties/padding-*", "rnn/options/size-batch0-*"], "onnx"),
+        Claim(
+            ["rnn/models/tagger", "rnn/inputs/lengths-*", "rnn/properties/padding-*", "rnn/options/size-batch0-*"],
+            "onnx",
+        ),
     ],
     needs=["rolled", "packed"],
     has_fault=lambda: (

@@ -1,5 +1,5 @@
 """Fault: the legacy ONNX exporter silently ignores `padding_value` and `total_length`, does not trim to the longest
-sequence, gives lengths as int32, and cannot pack without unpacking.
+sequence, gives lengths as int32, accepts bad ones, and cannot pack without unpacking.
 
 Cause: it translates neither packing nor unpacking. It marks them, and later cancels each pair of marks.
 Fix: translate both, and pad packed data for the native node alone. This needs opset 15.
@@ -21,6 +21,7 @@ from conformance.shims.kernels import onnx_packing
 from conformance.shims.mechanism.patching import attribute
 
 _OPSET = 15
+_MENDED = "sorted,unsorted,stacked,padding-value,trimmed,total-length,lengths,final-state,as-result"
 
 
 @cache
@@ -88,6 +89,6 @@ shim = Shim(
     name="onnx-legacy",
     fault="the legacy ONNX exporter silently mistranslates packed sequences",
     patch=patch,
-    claims=[Claim("rnn/packed/*-{tanh,relu,gru,lstm}", "onnx-legacy")],
+    claims=[Claim(f"rnn/{{packed/{{{_MENDED}}},inputs/lengths}}-{{tanh,relu,gru,lstm}}", "onnx-legacy")],
     has_fault=lambda: "PadPacked" in inspect.getsource(_exporter("symbolic_opset9")),
 )

@@ -57,10 +57,10 @@ PACKED = AXES["input"][1:]
 TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "second", "jvp", "vmap")
 _SLOPES = (*TRAINS, "grad", "second", "jvp")
 _GATED = ("lstm", "lstmp")
-# What keeps a size from varying: a loop in Python has a fixed length, and a buffer a fixed batch.
+# What keeps a size from varying: a loop in Python has a fixed length, and a buffer or a list a fixed batch.
 _FIXED: dict[str, dict[str, tuple[Any, ...]]] = {
     "length": {"module": ("cell",), "structure": ("chunks",)},
-    "batch": {"layout": ("unbatched",), "state": ("kept",)},
+    "batch": {"layout": ("unbatched",), "state": ("kept",), "input": ("listed",)},
 }
 
 

@@ -190,8 +190,9 @@ class _Writer:
             yield f"y, _ = {self.call('second', 'y')}"
         if kind == "shared":
             yield f"other, {state} = {self.call('rnn', self.on_data(source, '{}.flip(-1)'), given)}"
-        if kind in ("pair", "shared"):  # the difference of two calls of one module would leave its gradients no digits
-            sign = "-" if kind == "pair" else "+"
+        if kind in ("pair", "shared"):
+            # A difference would leave few digits: to one module's gradients, or of two relus' large outputs.
+            sign = "+" if kind == "shared" or self.config.kind == "relu" else "-"
             yield f"y = {self.on_data('y', f'{{}} {sign} {other}')}"
 
     def branch(self, given: str) -> Iterator[str]:
