@@ -182,3 +182,56 @@ def test_very_large_weights_are_initializers(tmp_path):
     (node,) = (node for node in graph.node if node.op_type == "LSTM")
     assert set(node.input[1:4]) <= {weight.name for weight in graph.initializer}
     assert sum(len(weight.raw_data) for weight in graph.initializer) < 4.1 * sum(map(torch.numel, rnn.parameters()))
+
+
+def test_the_module_gets_its_weights_back_after_a_compiled_functional_call():
+    rnn, x = nn.GRU(3, 4), torch.randn(2, 2, 3)
+    before, other = rnn(x), {name: -weight.detach() for name, weight in rnn.named_parameters()}
+    found = compiled(lambda x: torch.func.functional_call(rnn, other, (x,)), fullgraph=False)(x)
+    torch.testing.assert_close(rnn(x), before)
+    torch.testing.assert_close(found, torch.func.functional_call(rnn, other, (x,)))
+
+
+def test_a_list_of_weights_that_its_user_wrote_to():
+    rnn, x = nn.GRU(3, 4), torch.randn(2, 2, 3)
+    rnn._flat_weights[1] = torch.zeros(12, 4)
+    torch.testing.assert_close(rnn(x), compiled(rnn)(x))
+
+
+def test_a_decomposed_program_of_fixed_length_has_every_derivative():
+    rnn, x = nn.GRU(3, 4), torch.randn(3, 2, 3, requires_grad=True)
+
+    def derivatives(module):
+        (slope,) = torch.autograd.grad(module(x)[0].sum(), x, create_graph=True)
+        return gradients(slope, module), torch.func.jvp(lambda x: module(x)[0], (x,), (x,))
+
+    torch.testing.assert_close(
+        derivatives(torch.export.export(rnn, (x,)).run_decompositions().module()), derivatives(rnn)
+    )
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_no_two_gradients_share_memory(backend):
+    rnn = nn.RNN(3, 4)
+    found = gradients(compiled(rnn, backend=backend)(torch.randn(2, 2, 3)), rnn)
+    assert len({gradient.data_ptr() for gradient in found}) == 4
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@each_type
+def test_autocast_gives_eagers_dtypes(kind, packed):
+    rnn, x = kind(3, 4, 2), torch.randn(3, 2, 3)
+    given = packing.pack_padded_sequence(x, [3, 2]) if packed else x
+    with torch.autocast("cpu"), torch.backends.mkldnn.flags(enabled=False):
+        torch.testing.assert_close(compiled(rnn)(given), rnn(given), rtol=0.05, atol=0.05)
+
+
+@each_type
+def test_a_graph_is_retained_after_one_was_not_and_a_jacobian_is_vectorized(kind):
+    rnn, x = kind(3, 4, 2), torch.randn(2, 1, 3, requires_grad=True)
+    run = compiled(rnn)
+    torch.testing.assert_close(gradients(run(x), rnn), gradients(run(x), rnn, retain_graph=True))
+    found, expected = (
+        torch.autograd.functional.jacobian(lambda x, f=f: f(x)[0], x, vectorize=f is run) for f in (run, rnn)
+    )
+    torch.testing.assert_close(found, expected)

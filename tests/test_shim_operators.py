@@ -54,9 +54,9 @@ def test_onednn_lstm(reverse):
     opcheck(onednn_lstm, (*tensors, reverse, True))
     *results, ticket = onednn_lstm(*detached(tensors), reverse, True)
     known = [*detached(tensors), *(result.add_(1) for result in results)]
-    held, *renewed = (onednn_lstm_backward(known, each, reverse) for each in (ticket, ticket, ticket.clone()))
+    held, *renewed = (onednn_lstm_backward(*known, each, reverse) for each in (ticket, ticket, ticket.clone()))
     torch.testing.assert_close(renewed, [held] * 2, rtol=0, atol=0)
-    opcheck(onednn_lstm_backward, (known, ticket, reverse))
+    opcheck(onednn_lstm_backward, (*known, ticket, reverse))
 
 
 @onednn

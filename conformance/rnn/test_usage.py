@@ -109,15 +109,16 @@ def test_transform(case, target, way):
 
 
 @cases(
-    each_kind(kinds=["tanh", "gru", "lstm"], main=["gru"], given_state=False, layers=2, length=2),
+    each_kind(kinds=["tanh", "gru", "lstm"], main=["gru"], given_state=False, layers=2, length=3),
     needs=Need.GRADIENTS | Need.DYNAMO,
 )
 def test_decomposed_training(case, target):
-    """A program that was exported and decomposed can be compiled and trained."""
+    """A program that was exported and decomposed can be compiled and trained, with a length that may be dynamic."""
     model = Output(case.rnn()).train()
     oracle = Oracle(model)
     with attempt(Stage.EXPORT):
-        module = torch.export.export(model, case.inputs()).run_decompositions().module()
+        program = torch.export.export(model, case.inputs(), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+        module = program.run_decompositions().module()
     check_step(case, target.compiler(evidence=False)(module), oracle, case.inputs)
     target.builds.clear()  # the graph holds no RNN whose owner could be asked for
 

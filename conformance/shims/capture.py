@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch._dynamo import config
+from torch._functorch import config as aot_config
 from torch._subclasses.fake_tensor import is_fake
 from torch.nn.utils import _named_member_accessor
 
@@ -29,14 +30,19 @@ def flatten_parameters(self: nn.RNNBase) -> None:
         _stock_flatten(self)
 
 
+def _lapsed() -> None:
+    """In place of a weak reference, so that the next eager call renews the list."""
+
+
 def _update_flat_weights(self: Any) -> None:
     # TorchScript compiles this method, and skips only a branch that tests `is_scripting` alone.
     if not torch.jit.is_scripting():
         if torch.compiler.is_dynamo_compiling():
             weights = [getattr(self, name, None) for name in self._flat_weights_names]
             # Only if need be, since a checkpointed region may have no side effects.
-            if any(new is not old for new, old in zip(weights, self._flat_weights, strict=True)):
-                self._flat_weights = weights
+            differs = any(new is not old for new, old in zip(weights, self._flat_weights, strict=True))
+            if differs and self._weights_have_changed():  # a list that its user has written to stays
+                self._flat_weights, self._flat_weight_refs = weights, [_lapsed] * len(weights)
         else:
             _stock_update(self)
 
@@ -57,6 +63,7 @@ def swap_tensor(module: Any, name: str, *arguments: Any, **options: Any) -> Any:
 def patch() -> AbstractContextManager[None]:
     return together(
         setting(config, "allow_rnn", True),
+        setting(aot_config, "donated_buffer", False),  # or `retain_graph=True`, which eager took, would be refused
         attribute(nn.RNNBase, "flatten_parameters", flatten_parameters),
         attribute(nn.RNNBase, "_update_flat_weights", _update_flat_weights),
         attribute(_named_member_accessor, "swap_tensor", swap_tensor),

@@ -3,7 +3,8 @@
 Cause: the decompositions loop over the steps in Python, so tracing records each step and fixes their number.
 Fix: record a layer as one loop. For `torch.compile` that is one operator with a hand-written backward pass, which
 runs on PyTorch's kernels. For a graph that is saved it is `scan`, so that the file needs PyTorch alone. What
-neither can follow, such as a `torch.func` transform, is unrolled as before.
+they cannot follow, such as a `torch.func` transform, is unrolled as before. So is a saved graph of fixed length, but
+for AOTInductor's: anyone may differentiate it later, and `scan` has only a first, backward derivative.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._decomp import decompositions
+from torch._inductor.virtualized import V
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.layer_op import rnn_layer
@@ -25,6 +28,16 @@ _stock_rnn, _stock_cell, _stock_lstm = (
     decompositions.rnn_cell,
     decompositions.one_layer_lstm,
 )
+
+
+def _rolls(x: Tensor, *others: Tensor) -> bool:
+    needed = not graph_leaves_the_process() or not is_concrete_int(x.shape[0]) or V.aot_compilation is True
+    return needed and suits_our_operators(x, *others)
+
+
+def _laid_out(x: Tensor) -> Tensor:
+    """A saved graph has no guard on strides, so it copies even an example that was contiguous."""
+    return x.clone(memory_format=torch.contiguous_format) if graph_leaves_the_process() else x
 
 
 def _layer(
@@ -41,12 +54,10 @@ def _layer(
         outside, extra = rest[1].split([2 * w_hh.shape[1], w_hh.shape[1]])
         bias = rest[0] + torch.cat([outside, torch.zeros_like(extra)])
     elif has_biases:
-        bias = rest[0] + rest[1]
+        bias = rest[0] - rest[1].neg()  # a plain sum would give both biases one tensor for their gradients
     with torch._C._DisableAutocast():
         loop = scan_layer if graph_leaves_the_process() else rnn_layer
-        # A saved graph has no guard on strides, so it copies even an example that was contiguous.
-        x = x.clone(memory_format=torch.contiguous_format) if loop is scan_layer else x.contiguous()
-        inputs = nn.functional.linear(x.to(wide), w_ih, bias)
+        inputs = nn.functional.linear(_laid_out(x).contiguous().to(wide), w_ih, bias)
         output, last = loop(kind, inputs, h, c, w_hh, extra, reverse)[:2]
     # The gradient of a selection is as large as the whole output, so the operator gives the last h where it can.
     results: list[Any] = [
@@ -61,9 +72,9 @@ def one_layer_rnn(
     x: Tensor, hidden: Tensor, params: Sequence[Tensor], has_biases: bool, hidden_fn: Any, reverse: bool = False
 ) -> Any:
     kind = "gru" if hidden_fn is decompositions.gru_cell else getattr(hidden_fn, "kind", None)
-    if kind in ("gru", "tanh", "relu") and suits_our_operators(x, hidden, *params):
+    if kind in ("gru", "tanh", "relu") and _rolls(x, hidden, *params):
         return _layer(kind, x, [hidden], params, has_biases, reverse)
-    return _stock_rnn(x, hidden, params, has_biases, hidden_fn, reverse)
+    return _stock_rnn(_laid_out(x), hidden, params, has_biases, hidden_fn, reverse)
 
 
 def rnn_cell(nonlinearity: Callable[..., Tensor]) -> Any:
@@ -75,8 +86,8 @@ def rnn_cell(nonlinearity: Callable[..., Tensor]) -> Any:
 def one_layer_lstm(
     x: Tensor, hidden: Sequence[Tensor], params: Sequence[Tensor], has_biases: bool, reverse: bool = False
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    if not suits_our_operators(x, *hidden, *params):
-        return _stock_lstm(x, hidden, params, has_biases, reverse)
+    if not _rolls(x, *hidden, *params):
+        return _stock_lstm(_laid_out(x), hidden, params, has_biases, reverse)
     output, h, c = _layer("lstm", x, hidden, params, has_biases, reverse)
     return output, (h, c)
 
@@ -90,7 +101,7 @@ shim = Shim(
     claims=[
         Claim("rnn/dynamic/*", ["compile", "inductor", "export", "export-strict", "export-core", "aoti"]),
         Claim("guards/{recompiles/lengths,tracing/unrolling}-*", ["compile", "inductor"]),
-        Claim(["rnn/graph/size-*", "rnn/options/strided-*"], "export-core"),
+        Claim("rnn/options/strided-*", "export-core"),
         Claim("meta/kernels/symbolic-dense-*", "eager"),
     ],
     # Alone, it would lead programs into the faults of these.

@@ -20,6 +20,7 @@ from conformance.shims.kernels.tracing import (
     check_sizes,
     graph_leaves_the_process,
     is_traced,
+    onednn_is_on,
     suits_our_operators,
 )
 from conformance.shims.mechanism.patching import attribute
@@ -45,8 +46,7 @@ def select_layer(x: Tensor, hx: Sequence[Tensor], params: Sequence[Sequence[Tens
         return _stock_select(x, hx, params)
     suits = (
         suits_our_operators(*tensors)
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.mkldnn.enabled
+        and onednn_is_on()
         and all(tensor.device.type == "cpu" and tensor.dtype == torch.float32 for tensor in tensors)
         and len(params[0]) % 2 == 0  # no projection
         and autocast_dtype(x) is None

@@ -20,7 +20,7 @@ from torch.nn.utils import rnn as rnn_utils
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels import packed_lists, packed_ops, packed_trees
-from conformance.shims.kernels.tracing import autocast_dtype, is_traced
+from conformance.shims.kernels.tracing import autocast_dtype, is_traced, result_dtypes
 from conformance.shims.mechanism.patching import attribute, decomposition, entry, together
 from conformance.shims.mechanism.probes import raises
 
@@ -53,9 +53,11 @@ def traced_rnn(name: str, data: Tensor, batch_sizes: Tensor, hx: Any, params: Se
             data = torch.dropout(data, dropout, True)
         own = [state[depth * directions : (depth + 1) * directions] for state in states]
         tensors = [data, *own, *params[depth * per_layer : (depth + 1) * per_layer]]
-        if low := autocast_dtype(data):
-            tensors = [tensor.to(low) for tensor in tensors]
-        data, *final = packed_ops.packed_layer(name, batch_sizes, tensors, has_biases, bidirectional)
+        dtypes = result_dtypes(name, data, own, own[0].shape[2] != own[-1].shape[2], packed=True)
+        if autocast_dtype(data):
+            tensors = [tensor.to(params[0].dtype) for tensor in tensors]
+        results = packed_ops.packed_layer(name, batch_sizes, tensors, has_biases, bidirectional)
+        data, *final = (result.to(dtype) for result, dtype in zip(results, dtypes, strict=True))
         finals.append(final)
     return (data, *(torch.cat(parts) for parts in zip(*finals, strict=True)))
 

@@ -8,7 +8,8 @@ from conformance.harness.spec.grammar import AXES
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.onnx import OnnxTarget
 
-_NATIVE_STEPS, _MOST_STEPS = 18, 1200  # an unrolled step costs the C++ compiler about a second
+# An unrolled step costs a tracer a twentieth of a second, and the C++ compiler about a whole one.
+_MOST_STEPS = {Tier.ALL: 1200, Tier.MAIN: 150, Tier.VARIANT: 150, Tier.NATIVE: 18}
 
 
 class Scope(TypedDict):
@@ -31,4 +32,4 @@ def scope_of(target: Target) -> Scope:
     dtypes = [name for name, case in cases.items() if not target.unsupported(case)] or list(cases)
     needs = [need for need in expressed_by(target) if not target.unsupported(cases[dtypes[0]].but(needs=need))]
     route = Need(sum(need.value for need in needs)) | Need.PYTHON
-    return Scope(route=route, dtype=dtypes, most_steps=_NATIVE_STEPS if target.tier == Tier.NATIVE else _MOST_STEPS)
+    return Scope(route=route, dtype=dtypes, most_steps=_MOST_STEPS[target.tier])

@@ -44,12 +44,7 @@ def _(kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extr
     return result, inputs.new_empty((h if c is None else c).shape), output, saved
 
 
-@torch.library.custom_op(
-    "rnn_conformance::rnn_layer_backward",
-    mutates_args=(),
-    schema="(str kind, Tensor output, Tensor saved, Tensor h, Tensor? c, Tensor w_hh, Tensor? extra, bool reverse, "
-    "Tensor d_output, Tensor d_c) -> Tensor[]",  # torch 2.6 cannot infer it
-)
+@torch.library.custom_op("rnn_conformance::rnn_layer_backward", mutates_args=())
 def rnn_layer_backward(
     kind: str,
     output: Tensor,
@@ -61,7 +56,7 @@ def rnn_layer_backward(
     reverse: bool,
     d_output: Tensor,
     d_c: Tensor,
-) -> list[Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:  # not a list, for which `vmap` has no fallback
     """The gradients of `inputs`, `h`, `c`, `w_hh` and `extra`. Those of absent ones are empty."""
     layer = loops.Layer(h, c, w_hh, extra if kind == "lstm" else None, reverse)
     d_extra, size = output.new_empty(0), h.shape[-1]
@@ -86,7 +81,7 @@ def rnn_layer_backward(
         layer.weight_gradient(d_recurrent, output),
         d_extra,
     )
-    return [gradient.contiguous() for gradient in found]
+    return tuple(gradient.contiguous() for gradient in found)  # type: ignore[return-value]
 
 
 @rnn_layer_backward.register_fake
@@ -99,9 +94,9 @@ def _(
     w_hh: Tensor,
     extra: Tensor | None,
     *rest: Any,
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     others = [output.new_empty(0 if tensor is None else tensor.shape) for tensor in (h, c, w_hh, extra)]
-    return [output.new_empty(*output.shape[:2], w_hh.shape[0]), *others]
+    return output.new_empty(*output.shape[:2], w_hh.shape[0]), *others
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

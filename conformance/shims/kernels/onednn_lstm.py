@@ -14,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 aten = torch.ops.aten
 _LSTM = 2
+_INPUTS = "Tensor x, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh, Tensor h, Tensor c"
 # By a ticket's storage: results that no caller can write to, and the workspace.
 _held = WeakIdKeyDictionary()
 
@@ -44,17 +45,18 @@ def _fake_forward(*arguments: Any) -> tuple[Tensor, ...]:
     return x.new_empty(*x.shape[:2], h.shape[-1]), h.new_empty(h.shape), c.new_empty(c.shape), x.new_empty(1)
 
 
-def _gradients(tensors: list[Tensor], ticket: Tensor, reverse: bool) -> list[Tensor]:
-    """`tensors` are the seven inputs and the gradients of the three results. Gives the inputs' gradients."""
+def _gradients(*arguments: Any) -> tuple[Tensor, ...]:
+    """Of the seven inputs. No argument is a list, for which `vmap` has no fallback."""
+    *tensors, ticket, reverse = arguments
     inputs, cotangents = _dense(tensors[:7]), _dense(tensors[7:])
     *results, workspace = _held.pop(ticket.untyped_storage(), None) or _run(inputs, reverse, True)
     options: tuple[Any, ...] = (reverse, _LSTM, inputs[5].shape[-1], 1, True, True, False, [], False)
     found = aten.mkldnn_rnn_layer_backward.default(*inputs, *results, *cotangents, *options, workspace)
-    return [*found[:4], found[4].clone(), *found[5:]]
+    return (*found[:4], found[4].clone(), *found[5:])
 
 
-def _fake_gradients(tensors: list[Tensor], ticket: Tensor, reverse: bool) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in tensors[:7]]
+def _fake_gradients(*arguments: Any) -> tuple[Tensor, ...]:
+    return tuple(tensor.new_empty(tensor.shape) for tensor in arguments[:7])
 
 
 def _operator(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -67,14 +69,13 @@ def _operator(name: str, schema: str, kernel: Callable[..., Any], fake: Callable
 
 onednn_lstm = _operator(
     "onednn_lstm",
-    "(Tensor x, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh, Tensor h, Tensor c, bool reverse, bool train)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    f"({_INPUTS}, bool reverse, bool train) -> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _fake_forward,
 )
 onednn_lstm_backward = _operator(
     "onednn_lstm_backward",
-    "(Tensor[] tensors, Tensor ticket, bool reverse) -> Tensor[]",
+    f"({_INPUTS}, Tensor d_y, Tensor d_h, Tensor d_c, Tensor ticket, bool reverse) -> ({', '.join(['Tensor'] * 7)})",
     _gradients,
     _fake_gradients,
 )
@@ -88,7 +89,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 def _backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
     *tensors, ticket = ctx.saved_tensors
-    return (*onednn_lstm_backward([*tensors, *gradients[:3]], ticket, ctx.reverse), None, None)
+    return (*onednn_lstm_backward(*tensors, *gradients[:3], ticket, ctx.reverse), None, None)
 
 
 torch.library.register_autograd(onednn_lstm, _backward, setup_context=_save)

@@ -54,6 +54,10 @@ def graph_leaves_the_process() -> bool:
     return recording and CompileContext.current_compile_id() is None
 
 
+def onednn_is_on() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+
+
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype in which autocast would run a product of this tensor, if it is on."""
     device = tensor.device.type
@@ -62,12 +66,15 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     return None
 
 
-def result_dtypes(kind: str, x: Tensor, state: Sequence[Tensor], projected: bool) -> list[torch.dtype]:
+def result_dtypes(
+    kind: str, x: Tensor, state: Sequence[Tensor], projected: bool, packed: bool = False
+) -> list[torch.dtype]:
     """Eager's, for output and states. Under autocast a product is low, and a sum with the old state is not."""
     low = autocast_dtype(x)
     if low is None:
         return [x.dtype] * (1 + len(state))
-    if x.device.type != "cpu" or (kind != "gru" and not projected):
+    onednn = kind == "lstm" and not (projected or packed) and onednn_is_on()
+    if x.device.type != "cpu" or onednn or kind not in ("gru", "lstm"):
         return [low] * (1 + len(state))
     carried = torch.promote_types(low, state[-1].dtype)
-    return [low, low, carried] if projected else [carried, carried]
+    return [low, low, carried] if projected else [carried] * (1 + len(state))
