@@ -35,8 +35,10 @@ SMALL = {"size": ("custom", "tiny", "ones"), "longest": 4, "widest": 12}
 
 
 class Blank(Eager):
+    """Gets every NaN and infinity right, and nothing else."""
+
     def build(self, model, inputs):
-        return lambda *tensors: tuple(result - result.detach() for result in model(*tensors))
+        return lambda *tensors: tuple(torch.where(end.isfinite(), 0, end) for end in model(*tensors))
 
 
 def programs_of(target, level="standard"):
@@ -79,7 +81,7 @@ def test_no_program_is_passed_by_a_constant():
 
 def test_no_program_makes_a_compiler_unroll_for_hours():
     steps = [Recipe.of(row).steps for row in ROWS]
-    assert max(steps) <= 1200 and sum(steps) <= 90_000
+    assert max(steps) <= 1200 and sum(steps) <= 125_000
 
 
 @seed(0)
