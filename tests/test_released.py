@@ -154,7 +154,8 @@ def test_adapters(command):
 
 def test_a_shim(command):
     case = "guards/hooks/added-pre-gru"
-    done = command("validate", "-n", "1", "--shim", "late_hooks.py:shim", "--target", "compile", "--case", case)
+    options = ["--shim", "late_hooks.py:shim", "--target", "compile", "--case", case]
+    done = command("validate", "-n", "1", *options, "--frozen=1", "--drawn=1", "--seed=0")
     assert done.status == 0 and re.search("fixes 1|no longer needed", done.output), done.output
 
 

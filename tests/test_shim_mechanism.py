@@ -130,7 +130,7 @@ def test_validate_tells_each_kind_of_shim(command):
 
 def test_validate_and_fuzz_shrink_a_program_that_only_a_shim_harms(command):
     shim = f"--shim={theirs('aliases')}"
-    done = command("validate", "--shim=glue", shim, "--target=eager", "--frozen=20", "--drawn=20", "--seed=1", "-n", 1)
+    done = command("validate", "--shim=glue", shim, "--target=eager", "--frozen=20", "--drawn=80", "--seed=1", "-n", 1)
     assert done.status == 1 and "glue: claims no case, and breaks none" in done.output, done.output
     smallest = r"aliases: harms, at the smallest, rnn/programs/\w+-uni-l1-f32-do[clsf]e on"
     assert re.search(smallest, done.output), done.output

@@ -65,4 +65,6 @@ def _backward(recipe: Recipe, call: int, turn: int) -> str:
     cotangents = f"[torch.randn_like(end) for end in out{call}]"
     if recipe.derivative == "accumulate":
         return f"torch.autograd.backward(out{call}, {cotangents})"
-    return f"torch.autograd.grad(out{call}, list(model{turn}.parameters()), {cotangents}, materialize_grads=True)"
+    weights = f"model{turn}.parameters()"
+    weights = f"[w for w in {weights} if w.requires_grad]" if recipe.weights == "frozen" else f"list({weights})"
+    return f"torch.autograd.grad(out{call}, {weights}, {cotangents}, materialize_grads=True)"

@@ -40,7 +40,7 @@ def recipes(
         if not options:
             reject()
         # Half of the draws are plain, or nearly every program would hold some feature that ends it early.
-        free = len(options) > 1 and (name == "type" or draw(st.booleans()))
+        free = len(options) > 1 and (name in ("type", "direction") or draw(st.booleans()))
         row[name] = draw(st.sampled_from(options)) if free else options[0]
     sizes = draw(_sizes(row["type"], longest, widest)) if row["size"] == "custom" else {}
     actions = None

@@ -171,7 +171,8 @@ class Player:
     def finish(self) -> None:
         """What earlier steps returned must have outlasted the later ones."""
         __tracebackhide__ = True
-        self._catch_up()
+        with torch.enable_grad():
+            self._catch_up()
         for done in self._passes if len(self._passes) > 1 else ():
             if not done.edited:
                 assert_conforms(done.results, done.truth, f"after later steps, the results of call {done.number}")
