@@ -57,7 +57,8 @@ TOPICS = sorted({name.rpartition("/")[0] for name in catalog() if name.startswit
 @pytest.mark.parametrize("topic", [topic for topic in TOPICS if topic != "rnn/properties"])
 def test_the_axes_are_those_of_the_model(topic):
     for case in (case.but() for name, case in catalog().items() if name.startswith(f"{topic}/")):
-        if case.axes.get("quantized") or case.axes.get("size") == "wide":
+        builds_no_module = Need.KERNELS in case.needs or "/decomposed-" in case.id
+        if builds_no_module or case.axes.get("quantized") or case.axes.get("size") == "wide":
             continue
         with pytest.raises(Seen) as seen, torch.set_grad_enabled(Need.GRADIENTS in case.needs):
             case.requirement(case, Spy(Eager()), **case.arguments)

@@ -70,7 +70,7 @@ def test_a_bad_declaration_is_refused(subclass, name, value):
         resolve(subclass(**{name: value}))
 
 
-@pytest.mark.parametrize(("name", "means"), [("by_tier", "(tier VARIANT)"), ("by_needs", "(no DYNAMIC)")])
+@pytest.mark.parametrize(("name", "means"), [("by_tier", "(tier VARIANT)"), ("by_needs", "(no DYNAMIC, no ONNX_FILE)")])
 def test_narrowing_is_shown_wherever_the_score_is(in_process, tmp_path, name, means):
     info = describe_target(bad(name), resolve(bad(name)), Level.STANDARD)
     assert info.narrowed.startswith(f"narrowed to {len(jobs('*', bad(name)))} of ") and info.narrowed.endswith(means)
