@@ -51,7 +51,7 @@ class Job(BaseModel):
             stage=stage,
             message=message.encode(errors="backslashreplace").decode(),
             seconds=round(seconds, 3),
-            program=self.program if verdict.counts_against else None,
+            program=self.program if Verdict(verdict).counts_against else None,
             **measured,
         )
 
