@@ -113,6 +113,25 @@ class Tf32Operands(Bfloat16Operands):
     fraction_bits = 10
 
 
+class Int8Operands(Kernel, Products):
+    """Each operand of a product has 255 levels, over the range of the whole tensor."""
+
+    axes = (-2, -1)
+
+    def rounded(self, x):
+        step = torch.atleast_2d(x).abs().amax(self.axes, keepdim=True).clamp(min=1e-30) / 127 if x.numel() else 1
+        return ((x / step).round() * step).reshape(x.shape)
+
+    def product(self, x, weight, bias=None):
+        return super().product(self.rounded(x), self.rounded(weight), bias)
+
+
+class Int8Rows(Int8Operands):
+    """The same, with a range for each sequence and each unit."""
+
+    axes = (-1,)
+
+
 def declaring(precision, target):
     target.precision = precision
     return target
@@ -123,7 +142,10 @@ reordering = Runtime("reordering", Reordering)
 unfused = Runtime("unfused", Unfused)
 bfloat16_operands = declaring("bf16", Runtime("bfloat16_operands", Bfloat16Operands))
 tf32_operands = declaring("f16", Runtime("tf32_operands", Tf32Operands))
+int8_operands = declaring("int8", Runtime("int8_operands", Int8Operands))
+int8_rows = declaring("int8", Runtime("int8_rows", Int8Rows))
 
+INT8_KERNELS = [f"{__name__}:{target.name}" for target in (int8_operands, int8_rows)]
 HONEST_KERNELS = [
     f"{__name__}:{target.name}" for target in (approximating, reordering, unfused, bfloat16_operands, tf32_operands)
 ]

@@ -359,6 +359,7 @@ def test_each_case_of_a_glob_is_located_in_a_vendors_package(in_process, answer,
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_release_of_onnxscript_that_fixed_the_gru(in_process, answer, monkeypatch):
     """With real releases, from the package index that this machine has configured."""
     monkeypatch.undo()

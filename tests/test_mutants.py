@@ -27,9 +27,10 @@ def test_the_mutant_gets_wrong(judge, name):
     assert any(judge(case, reference).verdict == "wrong" for case in cases)
 
 
-def test_the_honest_control_passes_the_standard_level(judge):
+@pytest.mark.parametrize("level", ["smoke", pytest.param("standard", marks=pytest.mark.long)])
+def test_the_honest_control_passes(judge, level):
     reference = "tests.mutants:honest"
-    cases = cases_of(reference, "standard")
+    cases = cases_of(reference, level)
     programs = [case for case in cases if case.startswith("rnn/programs/")]
     left_out = set(programs) - set(programs[::10])  # `benchmarks.margins` runs them all
     results = [judge(case, reference) for case in cases if case not in left_out]

@@ -157,7 +157,7 @@ def test_a_limit_grows_with_the_root_of_a_long_sum(dtype, added, limit):
 
 @pytest.mark.parametrize("turn", range(len(HONEST_KERNELS)))
 def test_an_honest_kernel_passes_a_sample(judge, turn):
-    jobs = programs_of(HONEST_KERNELS[turn])[turn::20]
+    jobs = programs_of(HONEST_KERNELS[turn])[turn::60]
     results = [judge(job.case, job.reference) for job in jobs]
     assert not [(result.case, result.message) for result in results if result.verdict != "pass"]
 

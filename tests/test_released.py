@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import pytest
 
 import conformance
+from conformance.harness.results.editions import listed
 
 RELEASED = Path(__file__).with_name("released")
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
@@ -104,7 +105,7 @@ def test_a_saved_case_gives_the_same_failure(command):
 
 
 def test_every_case_id_exists(command):
-    released = (RELEASED.parent.parent / "fixtures" / "editions" / "1.txt").read_text().split()
+    released = [case for case, entry in listed().items() if entry.edition == 1]
     assert len(set(released)) == 1213 and set(released) <= set(command("list", "cases").output.split())
 
 

@@ -169,8 +169,10 @@ def test_the_page_works_by_keyboard_in_chromium(tmp_path):
         page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "page.html").as_uri())
-        assert page.locator("#cases button").all_inner_texts() == ["pass", "error", "wrong !", "blocked"]
-        for key in ("Tab", "Tab", "Tab", "ArrowDown", "Enter"):
+        assert page.locator("h2").all_inner_texts()[:3] == ["Support", "Causes", "Cases"]
+        assert page.locator("#cases td button").all_inner_texts() == ["pass", "error", "wrong !", "blocked"]
+        page.focus("#verdict")
+        for key in ("Tab", "Tab", "ArrowDown", "Enter"):
             page.keyboard.press(key)
         detail = page.inner_text("dialog[open]")
         assert "<img src=x" in detail and "rerun: rnn-conformance run --target a.py:t --case rnn/values/b" in detail

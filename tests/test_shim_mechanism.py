@@ -132,7 +132,7 @@ def test_validate_and_fuzz_shrink_a_program_that_only_a_shim_harms(command):
     shim = f"--shim={theirs('aliases')}"
     done = command("validate", "--shim=glue", shim, "--target=eager", "--frozen=20", "--drawn=80", "--seed=1", "-n", 1)
     assert done.status == 1 and "glue: claims no case, and breaks none" in done.output, done.output
-    smallest = r"aliases: harms, at the smallest, rnn/programs/\w+-uni-l1-f32-do[clsf]e on"
+    smallest = r"aliases: harms, at the smallest, rnn/programs/\w+-uni-l1-f32-(do[clsf]e|residual) on"
     assert re.search(smallest, done.output), done.output
     done = command("fuzz", shim, "--target=eager", "--minutes=2", "--seed=1")
     assert done.status == 1 and "without them the verdict is pass" in done.output, done.output

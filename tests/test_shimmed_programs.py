@@ -118,6 +118,7 @@ def test_goes_to_onnx_in_standard_operators(shimmed, model, calls, shapes, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_dense_files_run_without_this_package(python, tmp_path):
     model, calls, shapes = PROGRAMS["dense"]
     with shims.applied("all"):

@@ -63,6 +63,7 @@ def test_a_baseline_turns_known_failures_green(in_process, tmp_path):
     assert status == 1 and "expected error: in the baseline" in output
 
 
+@pytest.mark.long
 def test_four_shards_merged_equal_one_run(in_process):
     run = ["run", "--target", adapter("miscounts"), "--target", adapter("refuses"), "--level", "smoke", "-n", 0]
     in_process(*run, "--out", "whole")

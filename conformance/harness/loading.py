@@ -6,6 +6,7 @@ import importlib.util
 import os
 import site
 import sys
+from collections.abc import Iterable
 from functools import reduce
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -38,6 +39,11 @@ def load_object(reference: str) -> Any:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError as error:
         raise UsageError(f"{source} has no '{attribute}'.{suggestion(attribute, vars(module))}") from error
+
+
+def import_all(modules: Iterable[str]) -> None:
+    for name in modules:
+        importlib.import_module(name)
 
 
 def _import_module(name: str) -> ModuleType:

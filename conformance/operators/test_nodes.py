@@ -34,7 +34,8 @@ def test_nodes(case, target, node):
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "model.onnx")
     path.write_bytes(model.SerializeToString())
-    built = target.load(OnnxFile(path, calls[0].names, folder), case.device)
+    example = [to_tensor(array.copy()) for array in calls[0].inputs]
+    built = target.load(OnnxFile(path, calls[0].names, folder, example, exported=False), case.device)
     for number, call in enumerate(calls, 1):
         truth = Truth(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
         assert_conforms(built(*map(to_tensor, call.inputs)), truth, f"call {number}")

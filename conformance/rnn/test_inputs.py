@@ -20,6 +20,8 @@ from conformance.harness.kit import (
 from conformance.rnn.test_cells import ONE_STEP
 from conformance.rnn.test_packed import Padded
 
+REFUSALS = {"watches": "refusals"}
+
 
 class CallsOperator(nn.Module):
     """Calls the ATen operator itself, without the checks of the module's `forward`."""
@@ -65,7 +67,7 @@ def check_rejections(target, model, draw, bad):
     check_call(built, oracle, draw(), "after rejecting a bad input")
 
 
-@cases(each_kind(main=[], variants=["lstm", "gru"], length=2))
+@cases(each_kind(main=[], variants=["lstm", "gru"], length=2), axes=REFUSALS)
 def test_sequence(case, target):
     """A sequence with the wrong number of features, rank or dtype, or with no steps, is rejected."""
     x, *state = case.inputs()
@@ -79,7 +81,7 @@ def test_sequence(case, target):
     check_rejections(target, case.model(), case.inputs, bad)
 
 
-@cases(each_kind(main=["relu"], variants=["lstm"], length=2))
+@cases(each_kind(main=["relu"], variants=["lstm"], length=2), axes=REFUSALS)
 def test_state(case, target):
     """An initial state of the wrong size is rejected, even where it could be broadcast."""
     x, h, *rest = case.inputs()
@@ -92,7 +94,7 @@ def test_state(case, target):
     check_rejections(target, case.model(), case.inputs, bad)
 
 
-@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], input_size=1, hidden_size=1, batch=1), axes=ONE_STEP)
+@cases(each_kind(kinds=CELL_KINDS, main=["lstm"], input_size=1, hidden_size=1, batch=1), axes=REFUSALS | ONE_STEP)
 def test_cell_state_rank(case, target):
     """A cell rejects a state whose rank is not that of its input."""
 
@@ -110,7 +112,7 @@ def test_cell_state_rank(case, target):
 @cases(
     each_kind(kinds=CELL_KINDS, main=["lstm"], length=1, hidden_size=256, batch=2),
     needs=Need.PYTHON,
-    axes={"module": "operator"},
+    axes=REFUSALS | {"module": "operator"},
 )
 def test_operator_state(case, target):
     """The ATen operator rejects a state that is too small for the batch, rather than reading past its end."""
@@ -125,7 +127,7 @@ def test_operator_state(case, target):
     check_call(built, oracle, case.inputs()[:2], "after rejecting a bad input")
 
 
-@cases(each_kind(main=["gru"], length=4, given_state=False), axes={"input": "packed"})
+@cases(each_kind(main=["gru"], length=4, given_state=False), axes=REFUSALS | {"input": "packed"})
 def test_lengths(case, target):
     """Lengths that are 0 or negative, longer than the input, or unsorted where sorted ones are due, are rejected."""
 

@@ -165,7 +165,7 @@ def _with_nan(case):
     return (x, *state)
 
 
-@cases(each_kind(main=["gru"], bidirectional=True))
+@cases(each_kind(main=["gru"], bidirectional=True), axes={"values": "nonfinite", "watches": "isolation"})
 def test_nan_isolated(case, target):
     """A NaN in one sequence never reaches another sequence of the batch, or the next call."""
     model, inputs, clean = case.model(), _with_nan(case), case.inputs()
@@ -177,7 +177,7 @@ def test_nan_isolated(case, target):
     assert_conforms(built(*clean), oracle(*clean), "in the call after the NaN")
 
 
-@cases(each_kind(main=["relu", "gru", "lstm"]))
+@cases(each_kind(main=["relu", "gru", "lstm"]), axes={"values": "nonfinite"})
 def test_nan_propagates(case, target):
     """A NaN in the input shows in that sequence's later results, rather than turning into a plausible number."""
     check_values(target, case.model(), case.inputs(), _with_nan(case))

@@ -18,6 +18,8 @@ from conformance.harness.kit import (
     require,
 )
 
+MEMORY = {"watches": "memory"}
+
 
 class KeepsState(Holder):
     def __init__(self, rnn, h):
@@ -66,7 +68,7 @@ def test_kept(case, target):
     check_values(target, model, (x,), *(case.inputs()[:1] for _ in range(3)))
 
 
-@cases(each_kind(main=[], smoke=["gru"], given_state=False), each_kind("given", main=[]))
+@cases(each_kind(main=[], smoke=["gru"], given_state=False), each_kind("given", main=[]), axes=MEMORY)
 def test_repeated(case, target):
     """Each of many calls depends on its own inputs alone, even when they arrive in the same memory."""
     model, inputs = case.model(), case.inputs()
@@ -80,7 +82,7 @@ def test_repeated(case, target):
             inputs[position].copy_(case.inputs()[position])
 
 
-@cases(each_kind(variants=["gru"], smoke=["lstm"]))
+@cases(each_kind(variants=["gru"], smoke=["lstm"]), axes=MEMORY)
 def test_untouched(case, target):
     """A call changes neither its inputs, nor the weights, nor the results of earlier calls."""
     model, inputs = case.model(), case.inputs()
@@ -97,7 +99,7 @@ def test_untouched(case, target):
     require(all(map(torch.equal, model.parameters(), weights)), "the model's weights were changed")
 
 
-@cases(each_kind(main=["tanh"]), each_kind("length1", main=[], length=1))
+@cases(each_kind(main=["tanh"]), each_kind("length1", main=[], length=1), axes=MEMORY)
 def test_unaliased(case, target):
     """Each result has memory of its own: writing to one changes no other result, no input and no later call."""
     model, inputs = case.model(), case.inputs()

@@ -12,6 +12,7 @@ class Things(StrEnum):
     CASES = "cases"
     TARGETS = "targets"
     SHIMS = "shims"
+    PROFILES = "profiles"
 
 
 def list_things(
@@ -19,6 +20,7 @@ def list_things(
     target: options.Targets = None,
     shim: options.Shims = None,
     case: options.Cases = None,
+    profile: options.Profiles = None,
     level: options.LevelName = None,
 ) -> None:
     """Show what exists, and why something is unavailable. Cases are those of the full level unless one is given."""
@@ -27,7 +29,9 @@ def list_things(
     from conformance.harness.workflows import listing
 
     if what == Things.CASES:
-        lines = listing.list_cases(Settings.parse(target=target, case=case, level=level or "full"))
+        lines = listing.list_cases(Settings.parse(target=target, case=case, profile=profile, level=level or "full"))
+    elif what == Things.PROFILES:
+        lines = listing.list_profiles()
     else:
         lines = listing.list_targets(target or []) if what == Things.TARGETS else listing.list_shims(shim or [])
     print("\n".join(map(printable, lines)))

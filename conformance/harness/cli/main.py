@@ -9,6 +9,7 @@ import typer
 from conformance import __version__
 from conformance.harness.cli.bisect import bisect
 from conformance.harness.cli.check import ABORT, check
+from conformance.harness.cli.corpus import corpus, judge
 from conformance.harness.cli.fuzz import fuzz
 from conformance.harness.cli.listing import list_things
 from conformance.harness.cli.reports import badge, diff, merge, report
@@ -21,7 +22,7 @@ from conformance.harness.errors import HarnessError, UsageError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run)
 app.command("list")(list_things)
-for command in (report, badge, diff, merge, repro, fuzz, validate, bisect, check):
+for command in (report, badge, diff, merge, repro, corpus, judge, fuzz, validate, bisect, check):
     app.command()(command)
 
 

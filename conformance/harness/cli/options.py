@@ -26,6 +26,11 @@ BackendOptions = Annotated[
 Cases = Annotated[
     list[str] | None, Option("--case", metavar="GLOB", help="Case ids, or a case file from fuzz. Repeatable.")
 ]
+Profiles = Annotated[
+    list[str] | None, Option("--profile", metavar="P", help="Only the cases of this profile. Repeatable.")
+]
+Baseline = Annotated[Path | None, Option(metavar="FILE", help="Known failures to hold the run to.")]
+UpdateBaseline = Annotated[bool, Option("--update-baseline", help="Record the verdicts in that file.")]
 LevelName = Annotated[str | None, Option("--level", metavar="LEVEL", help="smoke, standard (the default) or full.")]
 Workers = Annotated[str, Option("-n", metavar="N", help="Worker processes: a number, or auto for one a core.")]
 Timeout = Annotated[

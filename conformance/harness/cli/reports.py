@@ -46,7 +46,7 @@ def report(
 def badge(
     source: OneReport, out: Annotated[Path, Option(metavar="DIR", help="Gets the files.")] = Path("badges")
 ) -> None:
-    """Write <target>.svg and a shields.io endpoint <target>.json for each target of a whole run."""
+    """Write <target>.svg and a shields.io endpoint <target>.json for each target, and for its whole profiles."""
     from conformance.harness.results.badge import write_badges
     from conformance.harness.results.report import Report
 

@@ -13,6 +13,7 @@ def run(
     target: options.Targets = None,
     shim: options.Shims = None,
     case: options.Cases = None,
+    profile: options.Profiles = None,
     level: options.LevelName = None,
     workers: options.Workers = "auto",
     timeout: options.Timeout = None,
@@ -27,8 +28,9 @@ def run(
     option: options.BackendOptions = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run only the I-th of N parts of equal cost.")] = None,
     tx: Annotated[list[str] | None, Option(metavar="SPEC", help="A remote xdist worker. Repeatable.")] = None,
-    baseline: Annotated[Path | None, Option(metavar="FILE", help="Known failures to hold the run to.")] = None,
-    update_baseline: Annotated[bool, Option("--update-baseline", help="Record the verdicts in that file.")] = False,
+    baseline: options.Baseline = None,
+    update_baseline: options.UpdateBaseline = False,
+    corpus: Annotated[Path | None, Option(metavar="DIR", help="Replay these files, with no export.")] = None,
     out: options.OutFolder = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the unfinished run in --out.")] = False,
     pdb: Annotated[bool, Option("--pdb", help="Run in this process, and debug each failure.")] = False,
@@ -37,5 +39,5 @@ def run(
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.run import run_suite
 
-    settings = Settings.parse(**{name: context.params[name] for name in Settings.model_fields})
+    settings = Settings.parse(**{name: context.params.get(name) for name in Settings.model_fields})
     raise Exit(run_suite(settings, workers, remote=tx or [], pdb=pdb))

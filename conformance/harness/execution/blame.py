@@ -9,7 +9,7 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.shims.mechanism.registry import BUILTIN as BUILTIN_SHIMS
 
-_CONTROLS = "conformance.harness.execution.controls"
+CONTROLS = "conformance.harness.execution.controls"
 _BEFORE_LOADING = (Stage.EXPORT, Stage.VALIDATE)
 
 
@@ -50,11 +50,13 @@ def _may_be_pytorchs(own: Attempt) -> bool:
 def _control_job(job: Job, name: str) -> Job:
     """Nothing of the vendor's goes with it: no option, no shim, no device and no plug-in."""
     return job.but(
-        reference=f"{_CONTROLS}:{name}",
+        reference=f"{CONTROLS}:{name}",
         vendor=False,
         plug_ins=False,
         options={},
         record=None,
+        preload=[],
+        supplied=None,
         shims=[shim for shim in job.shims if shim.lower() in ("all", *BUILTIN_SHIMS)],
         device=job.device if is_pytorchs(job.device) else "cpu",
     )

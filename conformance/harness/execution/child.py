@@ -60,6 +60,10 @@ def _prepare(folder: Path, job: Job) -> None:
 def _reply(folder: Path) -> Reply:
     job = Job.model_validate_json((folder / JOB).read_bytes())
     _prepare(folder, job)
+    if job.corpus:
+        from conformance.harness.execution.replaying import replay
+
+        return Reply(attempt=replay(job)[0])
     from conformance.harness import compat
     from conformance.harness.execution.execute import execute
 

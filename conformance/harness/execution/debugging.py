@@ -26,7 +26,10 @@ def execute_here(job: Job, folder: Path) -> tuple[Result, BaseException | None]:
     if result := job.foregone():
         return result, None
     with variables(**CASE_ENVIRONMENT), chdir(folder):  # an adapter may change it
-        from conformance.harness.execution.execute import execute
+        if job.corpus:
+            from conformance.harness.execution.replaying import replay as execute
+        else:
+            from conformance.harness.execution.execute import execute
 
         attempt, outcome = execute(job)
     cause = outcome.__cause__ or outcome if outcome and outcome.verdict.counts_against else None

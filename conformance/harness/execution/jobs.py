@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from conformance.harness.results.editions import profile_of
 from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Stage, Verdict
 
@@ -17,13 +18,19 @@ class Job(BaseModel):
     vendor: bool = False  # whether that is any but a built-in target or a control
     plug_ins: bool = False  # whether the installed device plug-ins are loaded
     warm_up: str | None = None  # the built-in target whose warm-up serves this one
+    preload: list[str] = []  # the vendor's modules that are imported after that
+    opset: int | None = None  # in which an ONNX target and its controls export
     axes: dict[str, Any] = {}
     program: str | None = None  # the source of a generated one
     scored: bool = True
     cost: float = 0
     unavailable: str | None = None
     unsupported: str | None = None
+    settled: tuple[Verdict, Stage, str] | None = None  # how it ends, if its corpus has left it out
     record: str | None = None  # a folder in which to save the model and its calls
+    transcribe: str | None = None  # a corpus to write the case into, in place of running it
+    corpus: str | None = None  # a corpus to replay it from, without torch
+    supplied: str | None = None  # results for that corpus, which take the place of a runtime
     controls: list[str] = []
     options: dict[str, Any] = {}
     shims: list[str] = []
@@ -47,11 +54,12 @@ class Job(BaseModel):
     def result(self, verdict: Verdict, stage: Stage, message: str, seconds: float = 0, **measured: Any) -> Result:
         return Result(
             **self.model_dump(include={"case", "target", "scored", "seed", "axes"}),
+            profile=profile_of(self.case),
             verdict=verdict,
             stage=stage,
             message=message.encode(errors="backslashreplace").decode(),
             seconds=round(seconds, 3),
-            program=self.program if Verdict(verdict).counts_against else None,
+            program=self.program if Verdict(verdict).counts_against and not self.unsupported else None,
             **measured,
         )
 
@@ -59,7 +67,9 @@ class Job(BaseModel):
         """Its result, if that is known without running it."""
         if self.unavailable:
             return self.result(Verdict.SKIPPED, Stage.CAPTURE, self.unavailable)
-        return self.result(Verdict.ERROR, Stage.LOWER, self.unsupported) if self.unsupported else None
+        if self.unsupported:
+            return self.result(Verdict.ERROR, Stage.LOWER, self.unsupported)
+        return self.result(*self.settled) if self.settled else None
 
 
 class WrongValues(BaseModel):

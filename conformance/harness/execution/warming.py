@@ -1,4 +1,7 @@
-"""The work that is done once, in a process from which cases are then forked. It runs no RNN and no vendor's code."""
+"""The work that is done once, in a process from which cases are then forked.
+
+It runs no RNN, and of a vendor's code only the imports that its target asks for.
+"""
 
 import gc
 from contextlib import suppress
@@ -6,9 +9,11 @@ from random import Random
 
 from conformance import shims
 from conformance.harness.execution.jobs import Job
+from conformance.harness.loading import import_all
 from conformance.harness.processes import gather_pages
 
-_SUITE, _SHIMS = "(suite)", "(shims)"
+_SUITE, _SHIMS, _IMPORT = "(suite)", "(shims)", "(import) "
+_FOR_A_CORPUS = ["conformance.harness.execution.replaying", "onnxruntime"]
 # A warm-up goes on from that of the target named here, or else from that of `compile`.
 _BUILDS_ON = {
     "compile": _SUITE,
@@ -21,15 +26,23 @@ _BUILDS_ON = {
 
 def lineage(job: Job) -> list[str]:
     """The warm-ups that the job's process inherits, in order. They depend on that job alone, never on earlier ones."""
+    own = [_IMPORT + " ".join(job.preload)] * bool(job.preload)
+    if job.corpus:
+        return [_IMPORT + " ".join(_FOR_A_CORPUS), *own]
     names = [job.warm_up or _SUITE]
     while names[0] != _SUITE:
         names.insert(0, _BUILDS_ON.get(names[0], "compile"))
-    return names + [_SHIMS] * bool(job.shims)
+    return names + [_SHIMS] * bool(job.shims) + own
 
 
 def warm_up(name: str) -> bool:
     """Returns whether a fork can still use a GPU. If a warm-up fails, the case will meet that failure and report it."""
     gc.disable()  # imports make a great many objects, and next to no garbage
+    if name.startswith(_IMPORT):
+        with suppress(Exception):
+            import_all(name.removeprefix(_IMPORT).split())
+        _settle()
+        return True
     from conformance.harness import compat
 
     with compat.without_accelerators():
@@ -40,12 +53,16 @@ def warm_up(name: str) -> bool:
                 pass
         else:
             _exercise(name)
-    gc.collect()
-    gc.freeze()  # or a collection in the child would copy every page that it visits
-    gc.enable()
+    _settle()
     if name == "compile":  # later ones share its pages, which gathering would copy
         gather_pages()
     return compat.forks_can_use_accelerators()
+
+
+def _settle() -> None:
+    gc.collect()
+    gc.freeze()  # or a collection in the child would copy every page that it visits
+    gc.enable()
 
 
 def _load_the_suite() -> None:

@@ -1,28 +1,23 @@
 """What a run is measured on: the machine, the packages and the targets."""
 
-import platform
 from collections.abc import Iterable
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
-from conformance.harness import compat
+from conformance.harness import compat, spellings
 from conformance.harness.errors import Unavailable, UsageError, describe
 from conformance.harness.execution.apart import loading
+from conformance.harness.packages import ONNX_PACKAGES, this_machine, versions_of
 from conformance.harness.planning.selection import in_level
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Environment, TargetInfo
 from conformance.harness.results.verdicts import Level
 from conformance.harness.spec.case import Need, Tier
 from conformance.harness.spec.catalog import catalog
-from conformance.harness.spec.config import dtype_name
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.declarations import Declarations
 from conformance.harness.targets.expressing import expressed_by
 from conformance.harness.targets.registry import BUILTIN
-
-_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
 def check_device(device: str) -> None:
@@ -35,14 +30,10 @@ def check_device(device: str) -> None:
 
 
 def describe_environment(settings: Settings, targets: Iterable[Target]) -> Environment:
-    packages = {"torch": str(torch.__version__)}
-    for name in (*_PACKAGES, *(name for target in targets for name in Declarations.of(target).requires)):
-        with suppress(PackageNotFoundError):
-            packages.setdefault(name, version(name))
+    names = [*ONNX_PACKAGES, *(name for target in targets for name in Declarations.of(target).requires)]
     return Environment(
-        python=platform.python_version(),
-        platform=f"{platform.system()}-{platform.machine()}".lower(),
-        packages=packages,
+        **this_machine(),
+        packages={"torch": str(torch.__version__), **versions_of(name for name in names if name != "torch")},
         torch_commit=torch.version.git_version or "unknown",
         torch_build="rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu",
         cpu_features=compat.cpu_features(),
@@ -53,9 +44,7 @@ def describe_environment(settings: Settings, targets: Iterable[Target]) -> Envir
 
 def describe_target(reference: str, target: Target, level: Level) -> TargetInfo:
     builtin = reference in BUILTIN
-    declared = ["runs on PyTorch's kernels"] if target.runs_on_torch and not builtin else []
-    if precision := Declarations.of(target).precision:
-        declared.append(f"{dtype_name(precision)} precision")
+    declared = spellings.easing(target.runs_on_torch and not builtin, target.precision)
     narrowed = _narrowing(target, level, expressed_by(target) if builtin else _route_of(target).expresses)
     return TargetInfo(name=target.name, reference=reference, builtin=builtin, declared=declared, narrowed=narrowed)
 

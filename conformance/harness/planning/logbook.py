@@ -15,6 +15,7 @@ from conformance.harness.files import ensure_writable, is_stream, read_text, wri
 from conformance.harness.planning.plan import Plan, make_plan
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.baseline import update_baseline
+from conformance.harness.results.causes import causes_of
 from conformance.harness.results.journal import Heading, Journal, read_journal
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.terminal import header, print_summary
@@ -92,6 +93,7 @@ class Logbook:
         report.results = [plan.judge(job, self.results[job.key]) for job in done]
         report.complete = len(done) == len(self._selected)
         report.filtered = self._selected != plan.whole_level
+        report.causes = causes_of(report)
         try:
             report.write(self.path)
             if self._baseline and report.results:

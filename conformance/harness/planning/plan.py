@@ -9,6 +9,7 @@ from conformance import __version__
 from conformance.harness.errors import UsageError
 from conformance.harness.execution.jobs import Job, Key
 from conformance.harness.files import ensure_writable
+from conformance.harness.planning.corpus_survey import survey_corpus
 from conformance.harness.planning.settings import Settings
 from conformance.harness.planning.survey import survey
 from conformance.harness.results import editions
@@ -46,7 +47,7 @@ def make_plan(settings: Settings) -> Plan:
     """All bad input is found here, before the long work starts."""
     if os.environ.get("EXPECTTEST_ACCEPT"):
         raise UsageError("EXPECTTEST_ACCEPT is set, which would make every snapshot pass. Unset it.")
-    baseline, found = _read_baseline(settings), survey(settings)
+    baseline, found = _read_baseline(settings), (survey_corpus if settings.corpus else survey)(settings)
     expectations = Expectations.load(settings.expectations, found.environment, found.shims)
     jobs, whole_level, shard = found.jobs, found.whole_level, None
     if settings.shard is not None:
@@ -66,9 +67,9 @@ def make_plan(settings: Settings) -> Plan:
         targets=found.targets,
         shims=found.shims,
         shim_references=settings.shim,
-        notes=[*notes, *(f"{name} is skipped: {reason}." for name, reason in skipped.items())],
+        notes=[*found.notes, *notes, *(f"{name} is skipped: {reason}." for name, reason in skipped.items())],
         results=[],
-    )
+    ).model_copy(update=found.facts)
     plan = Plan(
         settings=settings,
         jobs=jobs,

@@ -8,6 +8,7 @@ from conformance.harness.devices import AUTOLOAD
 from conformance.harness.errors import Unavailable, UsageError, suggestion
 from conformance.harness.execution.apart import loading
 from conformance.harness.execution.jobs import Job
+from conformance.harness.loading import import_all
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.editions import PROGRAMS
 from conformance.harness.results.globs import is_literal, matches
@@ -18,7 +19,9 @@ from conformance.harness.spec.catalog import catalog, find
 from conformance.harness.spec.grammar import Recipe
 from conformance.harness.spec.listing import listing
 from conformance.harness.targets.base import Target
+from conformance.harness.targets.declarations import Declarations
 from conformance.harness.targets.expressing import expressed_by
+from conformance.harness.targets.onnx import OnnxTarget
 from conformance.harness.targets.registry import BUILTIN, resolve
 from conformance.shims.mechanism.registry import expand
 
@@ -37,6 +40,8 @@ def choose_targets(settings: Settings) -> dict[str, Target]:
     for reference in settings.target:
         with loading(reference):
             target = resolve(reference)
+            if not target.unavailable():
+                import_all(Declarations.of(target).preload)
         if reason := why_unavailable(target, settings.device):
             raise Unavailable(f"The target {target.name} cannot run here: {reason}.")
         if any(other is target for other in chosen.values()):
@@ -90,7 +95,7 @@ def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list
     return pairs
 
 
-def _steps(case: Case) -> int:
+def steps_of(case: Case) -> int:
     """A compiler that unrolls takes time for every step of every layer, and twice that for its gradients."""
     if recipe := case.arguments.get("recipe"):
         return recipe.steps
@@ -100,13 +105,15 @@ def _steps(case: Case) -> int:
 
 def _cost(case: Case, target: Target) -> float:
     """Rough seconds."""
-    return target.cost * (0.1 if Need.ONNX_FILE in case.needs else 0.5 + _steps(case) / 16)
+    return target.cost * (0.1 if Need.ONNX_FILE in case.needs else 0.5 + steps_of(case) / 16)
 
 
 def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
     """Every job, in the catalogue's order. Each glob must select something."""
     applied = choose_shims(settings.shim)
     pairs = {(c.id, r): c for pattern in settings.case or ["*"] for c, r in _pairs(pattern, targets, settings)}
+    if not (pairs := {key: case for key, case in pairs.items() if settings.in_profile(case.id)}):
+        raise UsageError(f"These targets have no selected case in the profile {' or '.join(settings.profile)}.")
     jobs = {}
     for reference, target in targets.items():
         common = _common_job(settings, reference, target)
@@ -129,7 +136,7 @@ def _filled(job: Job, case: Case, settings: Settings) -> Job:
         program=listing(recipe) if (recipe := case.arguments.get("recipe")) else None,
         controls=[] if Need.ONNX_FILE in case.needs else job.controls,  # PyTorch has no part in it
         scored=case.scored,
-        timeout=settings.time_limit(_steps(case)),
+        timeout=settings.time_limit(steps_of(case)),
     )
 
 
@@ -149,6 +156,8 @@ def _common_job(settings: Settings, reference: str, target: Target) -> Job:
         vendor=vendor,
         plug_ins=(vendor or settings.device != "cpu") and os.environ.get(AUTOLOAD, "1") == "1",
         warm_up=target.warms_like if target.warms_like in BUILTIN else None,
+        preload=Declarations.of(target).preload,
+        opset=target.opset if isinstance(target, OnnxTarget) else None,
         unavailable=why_unavailable(target, settings.device),
         controls=list(target.controls),
         options=settings.backend_options,

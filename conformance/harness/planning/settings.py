@@ -11,8 +11,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from conformance.harness.errors import UsageError
+from conformance.harness.results.editions import profile_of
 from conformance.harness.results.expectations import SHIPPED
 from conformance.harness.results.globs import check_glob
+from conformance.harness.results.profiles import profile_named
 from conformance.harness.results.verdicts import Level
 
 _SECONDS_A_STEP = 10
@@ -23,11 +25,12 @@ def _given(value: Any) -> bool:
 
 
 class Settings(BaseModel):
-    """Each field is the option `--rnn-<field>` of pytest, and `--<field>` of the `run` command."""
+    """Each field is `--<field>` of the `run` command, and but for those of a corpus, `--rnn-<field>` of pytest."""
 
     target: list[str] = []
     shim: list[str] = []
     case: list[str] = []
+    profile: list[str] = []
     level: Level = Level.STANDARD
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     device: str = "cpu"
@@ -40,6 +43,13 @@ class Settings(BaseModel):
     update_baseline: bool = False
     out: Path = Path("rnn-results")
     resume: bool = False
+    corpus: Path | None = None
+    supplied: Path | None = None  # results for that corpus, which the one `target` names
+
+    @field_validator("profile")
+    @classmethod
+    def _known_profiles(cls, words: list[str]) -> list[str]:
+        return [profile_named(word) for word in words]
 
     @field_validator("device", "isolation", mode="before")
     @classmethod
@@ -60,6 +70,9 @@ class Settings(BaseModel):
     def time_limit(self, steps: int) -> float:
         """The default grows with a case's steps, or the CPU's speed would decide the verdict of an unrolled RNN."""
         return self.timeout if "timeout" in self.model_fields_set else max(self.timeout, _SECONDS_A_STEP * steps)
+
+    def in_profile(self, case_id: str) -> bool:
+        return not self.profile or profile_of(case_id) in self.profile
 
     @property
     def option_texts(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """All that planning needs torch, an adapter or a shim for. Another process finds it out, and sends it as data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from conformance.harness.errors import Unavailable, describe
 from conformance.harness.execution.apart import apart
@@ -19,6 +20,8 @@ class Survey:
     shims: list[str]
     case_ids: set[str]  # of the whole suite
     code: dict[str, str]  # digests of the code that verdicts depend on
+    facts: dict[str, Any] = field(default_factory=dict)  # the fields of the report that a corpus decides
+    notes: list[str] = field(default_factory=list)
 
 
 def survey(settings: Settings) -> Survey:

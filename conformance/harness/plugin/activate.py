@@ -17,7 +17,7 @@ def activate(config: pytest.Config) -> None:
         try:
             if config.getoption("usepdb", False):
                 check_debuggable()
-            logbook = Logbook(Settings.parse(**{n: config.getoption(f"rnn_{n}") for n in Settings.model_fields}))
+            logbook = Logbook(Settings.parse(**{n: config.getoption(f"rnn_{n}", None) for n in Settings.model_fields}))
         except (UsageError, HarnessError) as error:
             raise pytest.UsageError(str(error)) from error
         config.pluginmanager.register(Controller(logbook))

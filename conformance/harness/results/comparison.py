@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+# A target may also declare 8-bit integers. That is no dtype of any result, and its eps is one step of their range.
+PRECISIONS = {**EPS, "int8": 1 / 127}
 # The limits, in units of the dtype's eps, for (outputs, gradients).
-LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat16": (4, 12)}
+LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat16": (4, 12), "int8": (16, 48)}
 # A small tensor can be near zero by cancellation, while its rounding errors come from terms of ordinary size.
 FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
@@ -35,8 +37,8 @@ class Tolerance:
     @classmethod
     def of(cls, *dtypes: str, gradients: bool = False) -> "Tolerance":
         """That of the coarsest of these dtypes."""
-        coarsest = max(dtypes, key=EPS.__getitem__)
-        return cls(EPS[coarsest], LIMITS[coarsest][gradients])
+        coarsest = max(dtypes, key=PRECISIONS.__getitem__)
+        return cls(PRECISIONS[coarsest], LIMITS[coarsest][gradients])
 
 
 @dataclass

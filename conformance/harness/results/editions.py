@@ -1,18 +1,31 @@
-"""Which edition of the suite brought each case. `fixtures/editions/N.txt` lists the ids that edition N added."""
+"""Which edition of the suite brought each case, and in which profile.
+
+`fixtures/editions/N.txt` has a line for each case that edition N added: its id, and if it is scored, its profile and
+its requirement.
+"""
 
 from functools import cache
+from typing import NamedTuple
 
 from conformance.harness.files import FIXTURES, read_text
 
 CURRENT = 2
+FOLDER = FIXTURES / "editions"
 # Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
 DRAWN = "rnn/properties/drawn-"
 PROGRAMS = "rnn/programs/"  # likewise, any program of the grammar
 
 
+class Listed(NamedTuple):
+    edition: int
+    profile: str | None = None
+    requirement: str | None = None
+
+
 @cache
-def _listed() -> dict[str, int]:
-    return {case: int(file.stem) for file in (FIXTURES / "editions").glob("*.txt") for case in read_text(file).split()}
+def listed() -> dict[str, Listed]:
+    lines = [(int(file.stem), line.split()) for file in FOLDER.glob("*.txt") for line in read_text(file).splitlines()]
+    return {case: Listed(edition, *rest) for edition, (case, *rest) in lines}
 
 
 def is_drawn(case_id: str) -> bool:
@@ -21,4 +34,8 @@ def is_drawn(case_id: str) -> bool:
 
 
 def edition_of(case_id: str) -> int:
-    return 1 if case_id.startswith(DRAWN) else _listed().get(case_id, CURRENT)
+    return 1 if case_id.startswith(DRAWN) else listed().get(case_id, Listed(CURRENT)).edition
+
+
+def profile_of(case_id: str) -> str | None:
+    return listed().get(case_id, Listed(CURRENT)).profile

@@ -18,6 +18,7 @@ class Outcome(Exception):
         super().__init__(message)
         self.verdict, self.stage, self.message = verdict, stage, message
         self.axes: dict[str, Any] = {}  # of the program that a property drew, in place of the case's
+        self.diagnosis: str | None = None
 
 
 class Mismatch(Outcome):

@@ -4,14 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from conformance.harness.results.causes import causes_of
 from conformance.harness.results.markdown import fenced, plain, table
-from conformance.harness.results.report import Report, Result, score
+from conformance.harness.results.report import Cause, Report, Result, score
+from conformance.harness.results.support import Row, support_rows
 from conformance.harness.results.templates import render
-from conformance.harness.results.text import cause, explain, headline, qualifiers, single_line, versions
+from conformance.harness.results.text import explain, headline, qualifiers, single_line, versions
 from conformance.harness.results.verdicts import Score, Verdict
 
 # A job summary on GitHub may hold 1 MiB.
 _MARKDOWN_CAUSES, _MARKDOWN_DIFFERENCES = 20, 50
+_OPEN_CAUSES = 5
 
 
 @dataclass
@@ -24,11 +27,13 @@ class Column:
     score: Score
     notes: list[str]
     versions: str
+    causes: list[Cause]
 
 
 def columns_of(reports: Sequence[Report]) -> list[Column]:
     groups = [(n, report, *item) for n, report in enumerate(reports, 1) for item in report.by_target().items()]
     uses, columns = Counter(name for _, _, name, _ in groups), []
+    causes = [report.causes or causes_of(report) for report in reports]  # an older report has none
     for number, report, name, results in groups:
         total = score(results)
         partial = {
@@ -39,8 +44,13 @@ def columns_of(reports: Sequence[Report]) -> list[Column]:
         notes = [*qualifiers(report, name, total), *(note for note, holds in partial.items() if holds)]
         notes += [f"{new} new in edition {report.edition}"] if (new := sum(result.new for result in results)) else []
         title = single_line(name if uses[name] == 1 else f"{name} ({number})")
-        columns.append(Column(title, report, results, total, notes, versions(report)))
+        own = [cause for cause in causes[number - 1] if cause.target == name]
+        columns.append(Column(title, report, results, total, notes, versions(report), own))
     return columns
+
+
+def _support(columns: Sequence[Column]) -> list[Row]:
+    return support_rows([(column.results, column.report.edition) for column in columns])
 
 
 def html(reports: Sequence[Report]) -> str:
@@ -50,7 +60,8 @@ def html(reports: Sequence[Report]) -> str:
         for result in column.results:
             heading, _, detail = explain(column.report, result).partition("\n")
             cells[result.case][index] = [result.verdict, result.differs, heading, detail]
-    return render("page.html", columns=columns, rows=list(cells.items()), verdicts=list(Verdict))
+    shown = {"support": _support(columns), "open_causes": _OPEN_CAUSES, "verdicts": list(Verdict)}
+    return render("page.html", columns=columns, rows=list(cells.items()), **shown)
 
 
 def junit(reports: Sequence[Report]) -> str:
@@ -69,16 +80,19 @@ def markdown(reports: Sequence[Report]) -> str:
         ],
     )
     lines += [*(f"- {plain(text)}" for text in dict.fromkeys(column.versions for column in columns)), ""]
+    for column in (column for column in columns if column.causes):
+        rows = [[str(len(c.cases)), c.verdict, c.summary, c.command] for c in column.causes[:_MARKDOWN_CAUSES]]
+        lines += [f"### Causes on {plain(column.title)}", "", *table(["Cases", "Verdict", "Cause", "Smallest"], rows)]
+        lines += [f"The report has {len(column.causes) - len(rows)} more.", ""] * (len(column.causes) > len(rows))
+    lines += ["### Support", ""]
+    if rows := [[row.name, *(cell.text for cell in row.cells)] for row in _support(columns)]:
+        lines += table(["Profile or feature", *(column.title for column in columns)], rows)
     topics: dict[str, list[list[Verdict]]] = defaultdict(lambda: [[] for _ in columns])
     for index, column in enumerate(columns):
         for result in column.results:
             topics[result.topic][index].append(result.verdict)
     rows = [[topic, *(Score.of(verdicts).fraction for verdicts in cells)] for topic, cells in topics.items()]
     lines += table(["Topic", *(column.title for column in columns)], rows)
-    causes = Counter((c.title, r.verdict, cause(r)) for c in columns for r in c.results if r.verdict != Verdict.PASS)
-    if causes:
-        commonest = [[str(count), *key] for key, count in causes.most_common(_MARKDOWN_CAUSES)]
-        lines += ["### Commonest causes", "", *table(["Cases", "Target", "Verdict", "Cause"], commonest)]
     different = [(column.report, result) for column in columns for result in column.results if result.differs]
     if different:
         lines += [f"### {len(different)} not as expected", ""]

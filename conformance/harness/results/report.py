@@ -44,12 +44,25 @@ class Result(BaseModel):
         allow_inf_nan=False,
         description="In eps, that of the comparison which failed, or else which came closest to its limit.",
     )
-    program: str | None = Field(default=None, description="A generated program that failed, as PyTorch source.")
     limit: int | None = Field(default=None, description="The limit of that comparison, in eps.")
+    profile: str | None = Field(default=None, description="The profile of a scored case.")
+    diagnosis: str | None = Field(default=None, description="The known mistake whose results these wrong ones are.")
+    program: str | None = Field(default=None, description="A generated program that failed, as PyTorch source.")
 
     @property
     def topic(self) -> str:
         return self.case.rpartition("/")[0]
+
+
+class Cause(BaseModel):
+    """Results of one target that have one verdict, other than a pass, and something in common."""
+
+    target: str
+    verdict: Verdict
+    summary: str
+    cases: list[str]
+    smallest: str = Field(description="The case to start from.")
+    command: str = Field(description="What gives that case's verdict again.")
 
 
 class Environment(BaseModel):
@@ -98,7 +111,10 @@ class Report(BaseModel):
     targets: list[TargetInfo] = []
     shims: list[str] = []
     shim_references: list[str] = Field(default=[], description="What to pass to --shim.")
+    corpus: str | None = Field(default=None, description="The folder that the cases were replayed from.")
+    supplied: str | None = Field(default=None, description="The folder of results, if they were made elsewhere.")
     notes: list[str] = []
+    causes: list[Cause] = []
     results: list[Result]
 
     @classmethod
@@ -122,10 +138,16 @@ class Report(BaseModel):
     def rerun_command(self, result: Result) -> str:
         """The shell command that gives this one verdict again."""
         reference = next((info.reference for info in self.targets if info.name == result.target), result.target)
+        if self.corpus and self.supplied:
+            return shlex.join(
+                ["rnn-conformance", "judge", self.corpus, self.supplied, "--name", result.target, "--case", result.case]
+            )
         words = ["rnn-conformance", "run", "--target", reference, "--case", result.case]
         words += [word for reference in self.shim_references for word in ("--shim", reference)]
         words += [f"--option={name}={value}" for name, value in self.environment.options.items()]
-        if result.seed:
+        if self.corpus:
+            words += ["--corpus", self.corpus]
+        elif result.seed:
             words += ["--seed", str(result.seed)]
         if self.environment.device != "cpu":
             words += ["--device", self.environment.device]

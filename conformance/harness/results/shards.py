@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.harness.errors import UsageError
+from conformance.harness.results.causes import causes_of
 from conformance.harness.results.report import Environment, Report, Shard
 
 
@@ -62,6 +63,7 @@ def _setting(report: Report) -> dict[str, object]:
         **report.model_dump(include={"version", "edition", "level", "seed", "shims"}),
         **report.environment.model_dump(exclude={"cpu_features"}),
         "python": _python_series(report),
+        "supplied results": bool(report.supplied),
         "targets": sorted(info.model_dump_json(exclude={"reference"}) for info in report.targets),
         "number of shards": report.shard.count,
         "selection of cases": report.shard.plan,
@@ -98,4 +100,6 @@ def merge(reports: Sequence[tuple[Path, Report]]) -> Report:
     environment, mixed = _common_environment(shards)
     notes = [*dict.fromkeys(note for report in shards for note in report.notes), *mixed]
     merged = {"shard": None, "results": results, "filtered": filtered, "notes": notes, "environment": environment}
-    return first.model_copy(update=merged)
+    whole = first.model_copy(update=merged)
+    whole.causes = causes_of(whole)
+    return whole

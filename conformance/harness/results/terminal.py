@@ -8,11 +8,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from conformance.harness.results.report import Report, Result, operator_score, score
-from conformance.harness.results.text import cause, explain, printable, versions
+from conformance.harness.results.profiles import PROFILES, profile_scores
+from conformance.harness.results.report import Report, operator_score, score
+from conformance.harness.results.text import cause_line, explain, printable, versions
 from conformance.harness.results.verdicts import Score, Verdict
 
 _PLAIN_PROGRESS_LINES = 10
+_CAUSES = 20  # shared among the targets
 
 
 def plain_console(**options: object) -> Console:
@@ -60,8 +62,9 @@ class ProgressBar:
 
 
 def print_summary(console: Console, report: Report, *, differences: bool = True) -> None:
-    _print_scores(console, report)
     _print_causes(console, report)
+    _print_scores(console, report)
+    _print_profiles(console, report)
     different = [result for result in report.results if result.differs]
     # A run of one case is somebody following a rerun command, who wants the message even for a known failure.
     alone = [result for result in report.results if result.message] if len(report.results) == 1 else []
@@ -92,6 +95,13 @@ def _cell(tally: Score) -> Text:
     return Text(tally.fraction, style=style)
 
 
+def _table(corner: str, targets: list[str]) -> Table:
+    table = Table(corner, box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    for name in targets:
+        table.add_column(Text(printable(name)), justify="right")
+    return table
+
+
 def _print_scores(console: Console, report: Report) -> None:
     cells: dict[tuple[str, str], list[Verdict]] = defaultdict(list)
     by_target = report.by_target()
@@ -100,9 +110,7 @@ def _print_scores(console: Console, report: Report) -> None:
     topics = list(dict.fromkeys(topic for topic, _ in cells))
     names = list(by_target)
     for group in _fit(names, console.width - max(map(len, topics), default=0) - 2):
-        table = Table("topic", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
-        for name in group:
-            table.add_column(Text(printable(name)), justify="right")
+        table = _table("topic", group)
         for topic in topics:
             if any((topic, name) in cells for name in group):
                 table.add_row(topic, *(_cell(Score.of(cells.get((topic, name), []))) for name in group))
@@ -132,20 +140,26 @@ def _fit(names: list[str], width: int) -> list[list[str]]:
     return groups
 
 
+def _print_profiles(console: Console, report: Report) -> None:
+    """Only those that some target has run whole."""
+    scores = {name: profile_scores(results, report.edition) for name, results in report.by_target().items()}
+    whole = {name: {key: each for key, each in own.items() if each.whole} for name, own in scores.items()}
+    for group in _fit([name for name in whole if whole[name]], console.width - max(map(len, PROFILES)) - 2):
+        table = _table("profile", group)
+        for profile in PROFILES:
+            if any(profile in whole[name] for name in group):
+                table.add_row(profile, *(whole[n][profile].percent if profile in whole[n] else "-" for n in group))
+        console.print(table)
+
+
 def _print_causes(console: Console, report: Report) -> None:
-    groups: dict[tuple[Verdict, str], list[Result]] = defaultdict(list)
-    for result in report.results:
-        if result.verdict != Verdict.PASS:
-            groups[result.verdict, cause(result)].append(result)
-    if not groups:
-        return
-    console.print("Causes", style="bold")
-    table = Table.grid(padding=(0, 1))
-    table.add_column(justify="right")
-    table.add_column()
-    table.add_column(overflow="fold")
-    for (verdict, text), results in sorted(groups.items(), key=lambda item: -len(item[1])):
-        targets = ", ".join(dict.fromkeys(result.target for result in results))
-        where = printable(f"on {targets}; for example {results[0].case}")
-        table.add_row(str(len(results)), verdict, Text.assemble(text, "\n", (where, "dim")))
-    console.print(table)
+    targets = report.by_target()
+    shown = max(_CAUSES // max(len(targets), 1), 2)
+    for name in targets:
+        if causes := [cause for cause in report.causes if cause.target == name]:
+            console.print(printable(f"\nCauses on {name}"), style="bold")
+        for cause in causes[:shown]:
+            console.print(f"  {cause_line(cause)}", soft_wrap=True)
+            console.print(printable(f"    {cause.command}"), style="dim", soft_wrap=True)
+        if rest := causes[shown:]:
+            console.print(f"  The report has {len(rest)} more, with {sum(len(cause.cases) for cause in rest)} cases.")

@@ -3,8 +3,8 @@
 import re
 import textwrap
 
-from conformance.harness.results.report import Report, Result, operator_score
-from conformance.harness.results.verdicts import Score
+from conformance.harness.results.report import Cause, Report, Result, operator_score
+from conformance.harness.results.verdicts import Score, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -21,6 +21,8 @@ def headline(result: Result) -> str:
 def explain(report: Report, result: Result) -> str:
     """What happened, what was expected in its place, and how to see it again."""
     lines = result.message.splitlines()
+    if result.diagnosis:
+        lines.append(f"the results are those of {result.diagnosis}")
     if result.program:
         lines += ["program:", textwrap.indent(result.program, "  ")]
     if result.expected:
@@ -35,11 +37,21 @@ def explain(report: Report, result: Result) -> str:
     return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
 
 
-def cause(result: Result) -> str:
-    """One line that failures with the same root share: the recorded reason, or the message without its numbers."""
+def known_reason(result: Result) -> str | None:
     if result.expected and not result.differs and not result.expected.from_baseline:
         return printable(result.expected.reason)
-    return printable(re.sub(r"(?<![\w.])-?\d[\d.e+]*", "N", result.message.partition("\n")[0]))[:200]
+    return None
+
+
+def gist(result: Result) -> str:
+    """The first line of its message, without its numbers. That of wrong values would say no more than this."""
+    if result.verdict == Verdict.WRONG and result.error is not None:
+        return "The values are off."
+    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", result.message.partition("\n")[0]))[:200]
+
+
+def cause_line(cause: Cause) -> str:
+    return single_line(f"{len(cause.cases)} {cause.verdict}: {cause.summary}")
 
 
 def versions(report: Report) -> str:
@@ -50,11 +62,13 @@ def single_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def qualifiers(report: Report, target: str, total: Score) -> list[str]:
+def qualifiers(report: Report, target: str, total: Score, operators: bool = True) -> list[str]:
     """Whatever a reader must know to weigh a target's score."""
     notes = [note for info in report.targets if info.name == target for note in [*info.declared, info.narrowed] if note]
-    if (nodes := operator_score(r for r in report.results if r.target == target)).counted:
+    if operators and (nodes := operator_score(r for r in report.results if r.target == target)).counted:
         notes.append(f"ONNX operators {nodes.percent} ({nodes.fraction})")
+    if report.supplied:
+        notes.append("supplied results")
     if report.shims:
         notes.append(f"shims: {' '.join(report.shims)}")
     notes += [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from fractions import Fraction
 
 
 class _Word(StrEnum):
@@ -49,6 +50,11 @@ class Level(_Word):
     FULL = "full"
 
 
+def percent(share: Fraction) -> str:
+    """To one decimal, rounded down so that only a clean sheet reads 100%."""
+    return f"{int(1000 * share) / 10:g}%"
+
+
 @dataclass(frozen=True)
 class Score:
     """Passes among the verdicts that count. Blocked and skipped cases stand apart."""
@@ -66,10 +72,7 @@ class Score:
 
     @property
     def percent(self) -> str:
-        """The score to one decimal, rounded down so that only a clean sheet reads 100%."""
-        if not self.counted:
-            return "n/a"
-        return f"{1000 * self.passed // self.counted / 10:g}%"
+        return percent(Fraction(self.passed, self.counted)) if self.counted else "n/a"
 
     @property
     def fraction(self) -> str:

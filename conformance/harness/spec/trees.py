@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 
-class Flat(tuple):
+class Flat(list[Any]):
     """Results from a route that has no nesting, such as ONNX. Only their number and order can be checked."""
 
 

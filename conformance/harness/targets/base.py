@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import distributions
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from conformance.harness.errors import suggestion
+from conformance.harness.packages import missing_packages
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Case, Need, Tier
 from conformance.harness.targets.declarations import DECLARABLE, Declarations
@@ -61,6 +60,8 @@ class Target:
     #: The distributions that it needs, whose versions go in the report, and our extra that installs them.
     requires: Sequence[str] = ()
     extra: str | None = None
+    #: Modules that are imported once, before cases are forked. They must start no thread and touch no device.
+    preload: Sequence[str] = ()
     #: Back-end options, with those of the command line added.
     options: Mapping[str, Any] = {}
     #: Routes without the vendor, in `controls.py`. If all show the very same fault, the verdict is `blocked`.
@@ -144,17 +145,6 @@ class Eager(Target):
 
     def build(self, model: nn.Module, inputs: Inputs) -> Run:
         return model
-
-
-def missing_packages(extra: str | None, *names: str) -> str | None:
-    missing = [name for name in names if not _installed(name)]
-    advice = f". Install this package with its '{extra}' extra" if extra else ""
-    return f"it needs {', '.join(missing)}{advice}" if missing else None
-
-
-def _installed(name: str) -> bool:
-    """By its distribution or by its module, since onnxruntime-gpu, say, stands in for onnxruntime."""
-    return any(distributions(name=name)) or (name.isidentifier() and find_spec(name) is not None)
 
 
 def checked_run(run: Any, source: str) -> Run:

@@ -1,16 +1,26 @@
 """What a target declares about itself, read in one way whether it came from a factory or from a subclass."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from conformance.harness import spellings
 from conformance.harness.spec.case import Need, Tier
-from conformance.harness.spec.config import DTYPES, dtype_name
 
-DECLARABLE = ("dtypes", "training", "dynamic_shapes", "precision", "runs_on_torch", "evidence", "requires", "extra")
+DECLARABLE = (
+    "dtypes",
+    "training",
+    "dynamic_shapes",
+    "precision",
+    "runs_on_torch",
+    "evidence",
+    "requires",
+    "extra",
+    "preload",
+)
 
 
 @dataclass(frozen=True)
@@ -21,15 +31,18 @@ class Declarations:
     precision: torch.dtype | None
     evidence: Callable[[], object] | None
     requires: list[str]
+    preload: list[str]
 
     @classmethod
     def of(cls, target: Any) -> "Declarations":
         """Raises a TypeError or a ValueError for a declaration that makes no sense."""
+        dtypes, precision = spellings.dtypes(target.dtypes), spellings.precision(target.precision)
         return cls(
-            None if target.dtypes is None else [_dtype(item, "each of dtypes") for item in _several(target.dtypes)],
-            None if target.precision is None else _dtype(target.precision, "precision"),
+            None if dtypes is None else [getattr(torch, name) for name in dtypes],
+            None if precision is None else getattr(torch, precision),
             None if target.evidence is None else _function(target.evidence),
-            [str(name) for name in _several(target.requires or ())],
+            spellings.names(target.requires),
+            spellings.names(target.preload),
         )
 
 
@@ -44,17 +57,6 @@ def check_declarations(target: Any) -> None:
     for name in ("training", "dynamic_shapes", "runs_on_torch"):
         if isinstance(value := getattr(target, name), str):
             raise TypeError(f"{name} must be True or False, not {value!r}")
-
-
-def _several(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def _dtype(value: Any, what: str) -> torch.dtype:
-    for label, dtype in DTYPES.items():
-        if str(value).lower() in (label, dtype_name(dtype), str(dtype)):
-            return dtype
-    raise ValueError(f"{what} must be one of {', '.join(DTYPES)}, not {value!r}")
 
 
 def _function(evidence: Any) -> Callable[[], object]:

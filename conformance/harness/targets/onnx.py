@@ -16,25 +16,17 @@ from conformance.evidence import ExecutionProvider, load_in_onnx_runtime
 from conformance.harness import compat
 from conformance.harness.devices import device_type
 from conformance.harness.errors import describe
+from conformance.harness.packages import missing_packages
 from conformance.harness.results.outcome import stages
 from conformance.harness.results.verdicts import Stage
+from conformance.harness.runtimes import Load, check_runtime, controls_for, load_with
 from conformance.harness.spec.case import Need
 from conformance.harness.targets.arrays import flat_results, to_array
-from conformance.harness.targets.base import (
-    Dims,
-    Inputs,
-    Program,
-    Run,
-    Target,
-    checked_run,
-    missing_packages,
-)
+from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target
 from conformance.harness.targets.export import dynamic_shapes
 from conformance.harness.targets.graphs import from_onnx
 from conformance.harness.targets.routes import ArtifactRoute
 
-Load = Callable[..., Run]
-EXPORTERS = ("dynamo", "legacy")
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -47,6 +39,10 @@ class OnnxFile:
     input_names: Sequence[str]
     #: Whatever removes the file once nothing refers to it.
     owner: object = None
+    #: Arguments like those of a call, for a runtime to calibrate with.
+    example: Sequence[Tensor] = ()
+    #: Or else it was built by hand, in an opset of its own.
+    exported: bool = True
 
     def save(self, folder: Path) -> None:
         shutil.copy(self.path, folder / "model.onnx")
@@ -55,11 +51,10 @@ class OnnxFile:
 class OnnxTarget(ArtifactRoute[OnnxFile]):
     expresses = Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE
 
-    def __init__(self, name: str, runtime: Load, exporter: str = "dynamo") -> None:
+    def __init__(self, name: str, runtime: Load, exporter: str = "dynamo", opset: int | None = None) -> None:
         super().__init__(name)
-        if exporter not in EXPORTERS:
-            raise ValueError(f"exporter must be 'dynamo' or 'legacy', not {exporter!r}")
-        self.runtime, self.exporter = runtime, exporter
+        check_runtime(runtime, exporter, opset)
+        self.runtime, self.exporter, self.opset = runtime, exporter, opset
         self.warms_like = "onnx" if exporter == "dynamo" else "onnx-legacy"
         if exporter == "dynamo":  # the legacy one traces, and so takes one branch for good
             self.expresses |= Need.BRANCHES
@@ -77,8 +72,8 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
         else:
             options.update(dynamic_axes={name: dict(axes) for name, axes in zip(names, dims, strict=False) if axes})
         path = Path(folder.name, "model.onnx")
-        torch.onnx.export(model, inputs, str(path), **options)
-        return OnnxFile(path, names, folder)
+        torch.onnx.export(model, inputs, str(path), opset_version=self.opset, **options)
+        return OnnxFile(path, names, folder, inputs)
 
     def load(self, artifact: OnnxFile) -> Program:
         import onnx
@@ -88,12 +83,19 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
         onnx.checker.check_model(proto, full_check=True)
         graph = from_onnx(proto)
         order = [value.name for value in proto.graph.input if value.name in artifact.input_names]
+        written = next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), None)
+        if self.opset and artifact.exported and written != self.opset:
+            raise ValueError(f"the exporter was asked for opset {self.opset}, and wrote {written}")
+
+        def arrays(tensors: Sequence[Tensor]) -> list[Any]:
+            named = dict(zip(artifact.input_names, tensors, strict=True))
+            return [to_array(named[name]) for name in order]
+
         stages.enter(Stage.LOWER)
-        loaded = checked_run(self.runtime(str(artifact.path), **self.options), "load(path)")
+        loaded = load_with(self.runtime, artifact.path, self.options, lambda: arrays(artifact.example))
 
         def run(*tensors: Tensor) -> Any:
-            named = dict(zip(artifact.input_names, tensors, strict=True))
-            return flat_results(loaded(*(to_array(named[name]) for name in order)))
+            return flat_results(loaded(*arrays(tensors)))
 
         return Program(run, graph=graph, missing_evidence=lambda: None if graph.computes else "the file holds no RNN")
 
@@ -152,10 +154,10 @@ class OnnxRuntime(OnnxTarget):
         return replace(program, missing_evidence=lambda: program.missing_evidence() or provider.evidence())
 
 
-def onnx_target(name: str, load: Load, exporter: str = "dynamo", **declarations: Any) -> Target:
+def onnx_target(
+    name: str, load: Load, exporter: str = "dynamo", opset: int | None = None, **declarations: Any
+) -> Target:
     """A target for an ONNX runtime: `load(path)` returns `run`, which takes NumPy arrays in graph order."""
-    if not callable(load):
-        raise TypeError(f"load must be a function, not {type(load).__name__}")
-    target = OnnxTarget(name, load, exporter).declare(**declarations)
-    target.controls = [f"{exporter}_in_runtime", f"{exporter}_in_reference"]
+    target = OnnxTarget(name, load, exporter, opset).declare(**declarations)
+    target.controls = controls_for(exporter)
     return target

@@ -98,7 +98,7 @@ class RecordingSubject(Subject):
         return super().build(model, inputs, dynamic)
 
     def load(self, artifact: OnnxFile, device: str = "cpu") -> Built:
-        self._start(None, (), ())
+        self._start(None, tuple(artifact.example), ())
         artifact.save(self._folder)
         return super().load(artifact, device)
 

@@ -6,6 +6,7 @@ from importlib import import_module
 
 from conformance.harness.errors import UsageError, suggestion
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised, load_object
+from conformance.harness.runtimes import as_adapter, is_backend
 from conformance.harness.spec.case import Tier
 from conformance.harness.targets import vendors
 from conformance.harness.targets.base import Eager, Target
@@ -13,7 +14,7 @@ from conformance.harness.targets.compile import CompileTarget, Inductor
 from conformance.harness.targets.declarations import check_declarations
 from conformance.harness.targets.export import AotInductor, CoreExport, Export
 from conformance.harness.targets.jit import TorchScript
-from conformance.harness.targets.onnx import OnnxRuntime
+from conformance.harness.targets.onnx import OnnxRuntime, onnx_target
 
 
 def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:
@@ -65,6 +66,8 @@ def resolve(reference: str) -> Target:
             f"Choose from {', '.join(known)}, or give file.py:attr."
         )
     target = load_object(installed.get(reference, reference))
+    if is_backend(target):
+        target = onnx_target(*as_adapter(target))
     if not isinstance(target, Target):
         raise UsageError(
             f"{reference} is a {type(target).__name__}, not a target. Make one with compile_target, "

@@ -7,13 +7,16 @@ import torch
 from torch import nn
 
 from conformance.harness.errors import HarnessError
-from conformance.harness.results.outcome import Outcome, in_target, stages
+from conformance.harness.results.diagnosis import diagnose
+from conformance.harness.results.outcome import Mismatch, Outcome, in_target, stages
 from conformance.harness.results.verdicts import Stage, Verdict
+from conformance.harness.spec.case import Case
+from conformance.harness.spec.mistakes import mistaken_results
 from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.trees import copies
 from conformance.harness.targets.arrays import as_tensors
 from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target, checked_run
-from conformance.harness.targets.built import Built
+from conformance.harness.targets.built import Built, Call
 from conformance.harness.targets.compile import CompileTarget, Recorder
 from conformance.harness.targets.declarations import Declarations
 from conformance.harness.targets.onnx import OnnxFile, OnnxTarget
@@ -40,6 +43,7 @@ class Subject:
         self.target = target
         self.used = False
         self.builds: list[Built] = []
+        self._judged: Call | None = None  # the call whose results were compared last, if they were a call's
 
     def build(self, model: nn.Module, inputs: Inputs, dynamic: Dims = ()) -> Built:
         """Build on copies of `inputs`. Building may run the model, so its buffers are put back afterwards."""
@@ -81,8 +85,16 @@ class Subject:
     def note_comparison(self, results: Any, truth: Truth) -> None:
         """Remember which oracle a call's results were held to, so that it can judge the calls that give evidence."""
         calls = [call for built in self.builds for call in built.calls if call.results is results]
-        if calls and truth.oracle:
-            calls[-1].oracle = truth.oracle
+        self._judged = calls[-1] if calls and truth.oracle else None
+        if self._judged:
+            self._judged.oracle = truth.oracle
+
+    def diagnosed(self, mismatch: Mismatch) -> str | None:
+        call = self._judged
+        return diagnose(mismatch, mistaken_results(call.oracle, call.inputs) if call and call.oracle else {})
+
+    def close(self, case: Case) -> None:
+        """Called once the case has passed."""
 
     def demand_evidence(self) -> None:
         """The verdict is `fallback` unless the target ran the RNN of everything that it built."""

@@ -24,7 +24,7 @@ from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import explain, printable
 from conformance.harness.results.verdicts import Verdict
 from conformance.harness.spec.grammar import Recipe
-from conformance.harness.spec.strategies import UNHURRIED, recipes, unrecorded
+from conformance.harness.spec.strategies import UNHURRIED, recipes, simpler, unrecorded
 from conformance.harness.targets.expressing import Scope, scope_of
 from conformance.harness.workflows.harm import ANY_CASE, is_harm
 
@@ -110,4 +110,6 @@ class Search:
 
         endless = settings(UNHURRIED, max_examples=10**9, phases=[Phase.generate, Phase.shrink])
         with unrecorded(), suppress(_OutOfTime, NoSuchExample, Flaky):
-            find(self._recipes, condition, settings=endless, random=Random(self._template.seed))
+            found: Recipe | None = find(self._recipes, condition, settings=endless, random=Random(self._template.seed))
+            while found:  # Hypothesis may stop short, where one axis decides what another can be
+                found = next(filter(condition, simpler(found)), None)

@@ -5,10 +5,17 @@ from conformance.harness.execution.apart import apart, loading
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
 from conformance.harness.planning.settings import Settings
 from conformance.harness.planning.survey import survey
+from conformance.harness.results.editions import CURRENT
+from conformance.harness.results.profiles import PROFILES, requirements_of
 
 
 def list_cases(settings: Settings) -> list[str]:
     return list(dict.fromkeys(job.case for job in survey(settings).jobs))
+
+
+def list_profiles() -> list[str]:
+    sizes = {name: sum(map(len, requirements_of(name, CURRENT))) for name in PROFILES}
+    return [f"{name:20} {sizes[name]:4} cases: {words}" for name, words in PROFILES.items()]
 
 
 def list_targets(references: list[str]) -> list[str]:

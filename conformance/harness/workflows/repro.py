@@ -101,12 +101,15 @@ def _write_script(job: Job, result: Result, report: Report, route: dict[str, str
         shutil.copytree(PACKAGE / "evidence", folder / "suite" / "evidence", ignore=shutil.ignore_patterns("__py*"))
     (folder / "suite").mkdir(exist_ok=True)
     shutil.copyfile(PACKAGE / "harness" / "results" / "comparison.py", folder / "suite" / "comparison.py")
+    if route["route"] == "onnx" and route["module"]:
+        shutil.copyfile(PACKAGE / "harness" / "runtimes.py", folder / "suite" / "runtimes.py")
     script = render(
         "repro.py.txt",
         **{"backend": "", **route},
         summary=ascii(f"{headline(result)}\n{result.message}\n{versions(report)}"),
         needs_model=needs_model,
         options=ascii(job.options),
+        opset=job.opset,
         allow_rnn=not job.case.startswith(("guards/capture/", "guards/breaks/")),
         fullgraph=not job.case.startswith(("guards/capture/", "guards/breaks/")) or "fullgraph" in job.case,
         verdict=result.verdict,

@@ -160,8 +160,8 @@ def _does_no_harm(console: Console, inquiry: Inquiry, programs: list[Job]) -> bo
     console.print(f"programs: {finding} ({len(programs)} were run, with seed {inquiry.settings.seed})")
     for job in harmed[:_SHOWN]:
         console.print(printable(f"  {job.case} on {job.target}"))
-    for job in harmed[:_SHRUNK]:
-        harm = inquiry.explained(job)
+    explained = [(job, inquiry.explained(job)) for job in harmed[:_SHRUNK]]
+    for job, harm in {(harm.result.case, job.target): (job, harm) for job, harm in explained}.values():
         found, shims = harm.result, (f"--shim={reference}" for reference in inquiry.references)
         rerun = shlex.join(["--target", job.reference, *shims, "--case", found.case, f"--seed={found.seed}"])
         lines = [found.message, f"without shims: {harm.without}", found.program, f"rerun: rnn-conformance run {rerun}"]

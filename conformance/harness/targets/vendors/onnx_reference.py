@@ -12,4 +12,4 @@ def load_in_reference_evaluator(path: str) -> Any:
     return lambda *arrays: evaluator.run(None, dict(zip(evaluator.input_names, arrays, strict=True)))
 
 
-target = onnx_target("onnx-reference", load_in_reference_evaluator)
+target = onnx_target("onnx-reference", load_in_reference_evaluator, preload=["onnx.reference.ops"])

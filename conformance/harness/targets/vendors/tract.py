@@ -12,5 +12,6 @@ def _load(path: str) -> Any:
     return lambda *arrays: [value.to_numpy() for value in model.run(list(arrays))]
 
 
-dynamo = onnx_target("tract", _load, requires=["tract"], extra="tract")
-legacy = onnx_target("tract-legacy", _load, exporter="legacy", requires=["tract"], extra="tract")
+_NEEDS: dict[str, Any] = {"requires": ["tract"], "extra": "tract", "preload": ["tract"]}
+dynamo = onnx_target("tract", _load, **_NEEDS)
+legacy = onnx_target("tract-legacy", _load, exporter="legacy", **_NEEDS)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
-
 from conformance import export_target
 
 
 def _lower(program: Any, example_inputs: Any, target: str = "llvm") -> Any:
+    import torch
     import tvm
     from tvm.relax.frontend.torch import from_exported_program
 

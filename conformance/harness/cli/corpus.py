@@ -1,0 +1,61 @@
+"""The `corpus` and `judge` commands."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from conformance.harness.cli import options
+from conformance.harness.errors import UsageError
+
+
+class Exporter(StrEnum):
+    DYNAMO = "dynamo"
+    LEGACY = "legacy"
+
+
+def corpus(
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or an earlier corpus to replace.")],
+    exporter: Annotated[Exporter, Option(case_sensitive=False)] = Exporter.DYNAMO,
+    opset: Annotated[int | None, Option(metavar="N", min=1, help="The opset (default: the exporter's).")] = None,
+    shim: options.Shims = None,
+    case: options.Cases = None,
+    profile: options.Profiles = None,
+    level: options.LevelName = None,
+    workers: options.Workers = "auto",
+    timeout: options.Timeout = None,
+    seed: options.Seed = None,
+) -> None:
+    """Write the ONNX cases to disk, in the layout of ONNX's backend tests."""
+    from conformance.harness.planning.settings import Settings
+    from conformance.harness.results.text import printable
+    from conformance.harness.workflows.corpus import write_corpus
+
+    settings = Settings.parse(out=out, shim=shim, case=case, profile=profile, level=level, timeout=timeout, seed=seed)
+    manifest = write_corpus(settings, exporter.value, opset, workers)
+    left_out = f"{len(manifest.left_out)} are left out, each with its reason in the manifest"
+    print(printable(f"{len(manifest.cases)} cases are in {out}. {left_out}."))
+
+
+def judge(
+    source: Annotated[Path, Argument(metavar="CORPUS")],
+    results: Annotated[Path, Argument(metavar="RESULTS")],
+    name: Annotated[str, Option("--name", metavar="NAME", help="What made the results.")],
+    case: options.Cases = None,
+    profile: options.Profiles = None,
+    level: options.LevelName = None,
+    workers: options.Workers = "auto",
+    baseline: options.Baseline = None,
+    update_baseline: options.UpdateBaseline = False,
+    out: options.OutFolder = None,
+) -> None:
+    """Give verdicts on a corpus's results that were made elsewhere. It writes and exits as run does."""
+    from conformance.harness.planning.settings import Settings
+    from conformance.harness.workflows.run import run_suite
+
+    if not name.strip():
+        raise UsageError("--name is empty.")
+    chosen = {"case": case, "profile": profile, "level": level, "baseline": baseline, "out": out}
+    settings = Settings.parse(corpus=source, supplied=results, target=[name], update_baseline=update_baseline, **chosen)
+    raise Exit(run_suite(settings, workers))

@@ -1,0 +1,91 @@
+"""A report's failures, grouped by what they have in common."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from conformance.harness.results.report import Cause, Report, Result
+from conformance.harness.results.rules import Rule, Table, members_at, positions
+from conformance.harness.results.text import gist, known_reason, printable
+from conformance.harness.results.verdicts import Verdict
+
+# A rule speaks for an undiagnosed failure, or for a message, only if so much agrees with it.
+_NEARLY_ALL = 0.8
+_SPLIT = (Verdict.WRONG, Verdict.CRASH, Verdict.TIMEOUT)  # their messages say little about the cause
+_SIZE = ("layers", "length", "batch", "input_size", "hidden_size")
+
+
+def causes_of(report: Report) -> list[Cause]:
+    """For each target, the silent failures first, and among equals the largest."""
+    found: list[Cause] = []
+    for results in report.by_target().values():
+        own = _Grouping(report, results).causes()
+        found += sorted(own, key=lambda cause: (-cause.verdict.severity, -len(cause.cases)))
+    return found
+
+
+class _Grouping:
+    def __init__(self, report: Report, results: list[Result]) -> None:
+        self._report, self._results = report, results
+        self._table = Table([result.axes for result in results])
+        self._passes = members_at([at for at, result in enumerate(results) if result.verdict == Verdict.PASS])
+
+    def causes(self) -> Iterator[Cause]:
+        groups: dict[tuple[Verdict, str], list[int]] = defaultdict(list)
+        for place, result in enumerate(self._results):
+            if result.verdict != Verdict.PASS:
+                words = known_reason(result) or ("" if result.verdict in _SPLIT else gist(result))
+                groups[result.verdict, words].append(place)
+        for (verdict, words), places in groups.items():
+            members = members_at(places)
+            if not words:
+                yield from self._split(members)
+                continue
+            rule = self._table.best_rule(members, self._passes if verdict.counts_against else 0)
+            covers = (rule.members & members).bit_count() >= _NEARLY_ALL * len(places)
+            yield self._cause(members, rule if covers else Rule(members), words)
+
+    def _split(self, left: int) -> Iterator[Cause]:
+        """Each diagnosis first, with the other failures under its rule. Then the best rule for what is left."""
+        named: dict[str, int] = defaultdict(int)
+        for place in positions(left):
+            if diagnosis := self._results[place].diagnosis:
+                named[diagnosis] |= 1 << place
+        diagnosed = sum(named.values())
+        for diagnosis, members in sorted(named.items(), key=lambda item: -item[1].bit_count()):
+            if members.bit_count() > 1 or members == left:  # one alone may be another fault's special case
+                rule = self._table.best_rule(members, self._passes)
+                under = rule.members & left & ~diagnosed
+                likely = under.bit_count() + members.bit_count() >= _NEARLY_ALL * self._reach(rule, under | members)
+                joined = members | (under if likely else 0)
+                shown = "" if joined == members else f" in {members.bit_count()} of them"
+                yield self._cause(joined, rule, f"The results{shown} are those of {diagnosis}.")
+                left &= ~joined
+        while left:
+            rule = self._table.best_rule(left, self._passes)
+            members = rule.members & left
+            message, count = Counter(gist(self._results[at]) for at in positions(members)).most_common(1)[0]
+            yield self._cause(members, rule, message if count == members.bit_count() else f"{count} say: {message}")
+            left &= ~members
+
+    def _reach(self, rule: Rule, members: int) -> int:
+        """How many of those failures and of the passes the rule holds for."""
+        return (rule.members & (members | self._passes)).bit_count()
+
+    def _cause(self, members: int, rule: Rule, words: str) -> Cause:
+        results = [self._results[place] for place in positions(members)]
+        smallest = min(results, key=_size)
+        counts = f"({(rule.members & members).bit_count()} of {self._reach(rule, members)})"
+        return Cause(
+            target=smallest.target,
+            verdict=smallest.verdict,
+            summary=printable(f"Where {rule} {counts}. {words}" if rule.conditions else words),
+            cases=[result.case for result in results],
+            smallest=smallest.case,
+            command=self._report.rerun_command(smallest),
+        )
+
+
+def _size(result: Result) -> tuple[bool, bool, float, int]:
+    sizes = [value for name in _SIZE if isinstance(value := result.axes.get(name), int)]
+    return not result.diagnosis, bool(result.program) or not result.scored, math.prod(sizes), len(result.case)

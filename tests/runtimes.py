@@ -1,0 +1,66 @@
+"""Adapters of ONNX runtimes that import no torch."""
+
+import os
+import sys
+
+import onnx
+import onnx.backend.base
+
+from conformance import onnx_target
+from conformance.evidence import load_in_onnx_runtime
+
+
+class Backend(onnx.backend.base.Backend):
+    @classmethod
+    def prepare(cls, model, device="CPU", **options):
+        prepared, run = onnx.backend.base.BackendRep(), load_in_onnx_runtime(model.SerializeToString())
+        prepared.run = lambda inputs: run(*inputs)
+        return prepared
+
+    @classmethod
+    def supports_device(cls, device):
+        return device == "CPU"
+
+
+def _reusing(path):
+    run, buffers = load_in_onnx_runtime(path), {}
+
+    def reuse(*arrays):
+        found = run(*arrays)
+        results = [buffers.setdefault((place, new.shape), new) for place, new in enumerate(found)]
+        for buffer, new in zip(results, found, strict=True):
+            buffer[...] = new
+        return results
+
+    return reuse
+
+
+def _with_torch(path):
+    import torch
+
+    run = load_in_onnx_runtime(path)
+    return lambda *arrays: [torch.from_numpy(result).tanh().atanh() for result in run(*arrays)]
+
+
+def _telling(path, example_inputs):
+    """Says what it was given, and which process imported the module that it asked for."""
+    early = os.getpid() != sys.modules["tests.imported"].PID
+    shapes = [array.shape for array in example_inputs]
+    raise RuntimeError(f"opset {onnx.load(path).opset_import[0].version}, examples {shapes}, preloaded {early}")
+
+
+def _quantized(path):
+    """Weights and activations in 8 bits, for the operators that ONNX Runtime can quantize: MatMul and LSTM."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    model = onnx.load(path)
+    del model.graph.value_info[:]
+    quantize_dynamic(model, f"{path}.int8", weight_type=QuantType.QUInt8)  # signed ones overflow without VNNI
+    return load_in_onnx_runtime(f"{path}.int8")
+
+
+narrow = onnx_target("narrow", load_in_onnx_runtime, "legacy", dtypes="f32", dynamic_shapes=False)
+reuses = onnx_target("reuses", _reusing, "legacy")
+with_torch = onnx_target("with-torch", _with_torch, "legacy")
+telling = onnx_target("telling", _telling, "legacy", opset=12, preload="tests.imported")
+quantized = onnx_target("quantized", _quantized, precision="int8", dtypes="f32")

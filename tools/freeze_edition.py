@@ -1,0 +1,48 @@
+"""Adds new cases to the current edition's list, each with its profile: python -m tools.freeze_edition
+
+A case that has a profile keeps it.
+"""
+
+from conformance.harness.files import write_atomically
+from conformance.harness.results import editions
+from conformance.harness.results.profiles import COMBINED, PLAIN
+from conformance.harness.spec.case import Case, Need
+from conformance.harness.spec.catalog import catalog
+
+_APART = {Need.ONNX_FILE: "onnx-operators", Need.KERNELS: "meta-kernels"}
+_APART |= dict.fromkeys([Need.GRAPH, Need.ATEN_GRAPH, Need.ONNX_GRAPH], "graphs")
+
+
+def profile_for(case: Case) -> str:
+    """A feature's profile has that feature alone, so that a target which lacks another one can earn all of it."""
+    if apart := next((name for need, name in _APART.items() if need in case.needs), None):
+        return apart
+    axes = case.axes
+    features = {
+        "float16": axes.get("dtype") == "f16",
+        "bfloat16": axes.get("dtype") == "bf16" or axes.get("autocast") or axes.get("quantized"),
+        "float64": axes.get("dtype") == "f64",
+        "dynamic-shapes": Need.DYNAMIC in case.needs,
+        "packed-input": axes.get("input", "dense") != "dense",
+        "training": case.needs & (Need.GRADIENTS | Need.TRAINING),
+        "robustness": "watches" in axes or axes.get("values") == "nonfinite",
+        "control-flow": Need.BRANCHES in case.needs or case.id.startswith("rnn/loops/"),
+        "strides-and-buffers": case.needs & (Need.STRIDES | Need.MUTATION),
+        "guards": case.needs & (Need.LIVE | Need.DYNAMO),
+    }
+    present = [name for name, has in features.items() if has]
+    return COMBINED if len(present) > 1 else next(iter(present), PLAIN)
+
+
+def lists() -> dict[int, list[str]]:
+    lines: dict[int, list[str]] = {edition: [] for edition in range(1, editions.CURRENT + 1)}
+    for name, case in sorted(catalog().items()):
+        entry = editions.listed().get(name, editions.Listed(editions.CURRENT))
+        words = [entry.profile or profile_for(case), entry.requirement or case.axes["requirement"]] * case.scored
+        lines[entry.edition].append(" ".join([name, *words]))
+    return lines
+
+
+if __name__ == "__main__":
+    for edition, lines in lists().items():
+        write_atomically(editions.FOLDER / f"{edition}.txt", "\n".join(lines) + "\n")
