@@ -35,5 +35,5 @@ def test_a_quantized_runtime_needs_and_meets_the_limit_of_int8(verdict, case):
 @pytest.mark.parametrize("name", ["gru_gates_swapped", "no_recurrent_bias", "final_cell_is_activated"])
 def test_that_limit_still_catches_a_structural_fault(monkeypatch, name):
     monkeypatch.setattr(resolve(MUTANTS[name].reference), "precision", "int8")
-    results = [execute(job)[0].result for job in jobs("rnn/values/*-bi-l2-f32", MUTANTS[name].reference)]
-    assert {(result.verdict, result.limit) for result in results} >= {("wrong", 16)}
+    results = (execute(job)[0].result for job in jobs("rnn/*", MUTANTS[name].reference, level="smoke"))
+    assert ("wrong", 16) in ((result.verdict, result.limit) for result in results)

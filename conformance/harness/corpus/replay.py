@@ -80,9 +80,9 @@ class Replay:
             self.closest = max(filter(None, [self.closest, (error, limits.limit)]), key=lambda pair: pair[0] / pair[1])
 
     def _mistaken(self, call: Call, limits: Tolerance) -> dict[str, list[Array]]:
-        names = self._script.models[call.model].mistakes if call.data_set == 0 else []
-        rows = self._read(call, MISTAKEN) if names else []
-        return {name: _split(row, call, limits) for name, row in zip(names, rows, strict=True)}
+        if call.data_set or not (names := self._script.models[call.model].mistakes):
+            return {}
+        return {name: _split(row, call, limits) for name, row in zip(names, self._read(call, MISTAKEN), strict=True)}
 
 
 def joined(arrays: Sequence[Array]) -> np.ndarray:

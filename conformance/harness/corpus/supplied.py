@@ -17,7 +17,8 @@ def load_supplied(results: Path, script: Script, model: int) -> Callable[..., li
     calls = (call for call in script.calls if call.model == model)
 
     def run(*inputs: np.ndarray) -> list[np.ndarray]:
-        name, outputs = (call := next(calls)).folder(script), []
+        name = (call := next(calls)).folder(script)
+        outputs: list[np.ndarray] = []
         for place in count():
             files = [file for kind in ("pb", "npy") if (file := results / name / f"output_{place}.{kind}").exists()]
             if len(files) > 1:

@@ -38,7 +38,8 @@ def _survey(settings: Settings, corpus: Path) -> Survey:
     level = settings.level if "level" in settings.model_fields_set else manifest.level
     if manifest.level == Level.SMOKE != level:
         raise UsageError(f"The corpus {corpus} holds only the smoke level.")
-    entries = [entry for entry in (*manifest.cases, *manifest.left_out) if entry.smoke or level != Level.SMOKE]
+    entries: list[Included | LeftOut] = [*manifest.cases, *manifest.left_out]
+    entries = [entry for entry in entries if entry.smoke or level != Level.SMOKE]
     chosen = _chosen(entries, settings)
     for entry in chosen:
         if isinstance(entry, Included):
