@@ -11,9 +11,11 @@ from torch._decomp import decompositions
 
 from conformance import shims
 from conformance.harness.errors import UsageError
+from conformance.harness.planning.settings import Settings
 from conformance.harness.results.globs import matches
 from conformance.harness.spec.catalog import catalog
 from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.workflows import validation
 from tests import third_party_shims
 from tests.conftest import ROOT, adapter
 
@@ -94,6 +96,11 @@ def test_every_claim_names_real_cases_and_targets():
     for claim in (claim for shim in shims.resolve("all") for claim in shim.claims):
         for globs, names in ((claim.cases, catalog()), (claim.targets, BUILTIN)):
             assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
+
+
+def test_every_shim_with_claims_has_cases_to_validate():
+    trials = validation._trials(["all"], Settings.parse(), Settings.parse(level="smoke"))
+    assert len(trials) > 10 and [trial.name for trial in trials if trial.claims and not trial.claimed] == []
 
 
 def test_the_oracle_runs_outside_all_shims(judge):

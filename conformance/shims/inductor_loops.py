@@ -60,6 +60,9 @@ shim = Shim(
     name="inductor-loops",
     fault="Inductor overwrites the arguments of a loop, and reuses its record as a buffer",
     patch=patch,
-    claims=[Claim("rnn/loops/scan-gradients-*", "inductor"), Claim("rnn/usage/activated-inference-*", "aoti")],
+    claims=[
+        Claim("rnn/loops/scan-gradients-{relu,gru}", "inductor"),
+        Claim("rnn/usage/activated-inference-*", "aoti"),
+    ],
     has_fault=has_fault,
 )

@@ -11,6 +11,7 @@ from conformance import shims
 from conformance.harness.execution.jobs import Job
 from conformance.harness.loading import import_all
 from conformance.harness.processes import gather_pages
+from conformance.harness.results.editions import listed
 
 _SUITE, _SHIMS, _IMPORT = "(suite)", "(shims)", "(import) "
 _FOR_A_CORPUS = ["conformance.harness.execution.replaying", "onnxruntime"]
@@ -38,6 +39,7 @@ def lineage(job: Job) -> list[str]:
 def warm_up(name: str) -> bool:
     """Returns whether a fork can still use a GPU. If a warm-up fails, the case will meet that failure and report it."""
     gc.disable()  # imports make a great many objects, and next to no garbage
+    listed()  # or every result would read the editions' files again
     if name.startswith(_IMPORT):
         with suppress(Exception):
             import_all(name.removeprefix(_IMPORT).split())

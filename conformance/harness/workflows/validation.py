@@ -17,7 +17,7 @@ from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Result
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import headline, printable
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.results.verdicts import Level, Verdict
 from conformance.harness.workflows.harm import Inquiry, RunUnder, chosen_programs
 
 _SHOWN, _SHRUNK = 20, 3
@@ -75,7 +75,7 @@ def validate_shims(references: list[str], claimed: Settings, rest: Settings, wor
     if (idle := [t.name for t in trials if t.claims and not t.claimed]) and (
         references or not (claimed.target or claimed.case)
     ):
-        raise UsageError(f"The shim {idle[0]} claims none of the selected cases. Check its claims, or try 'full'.")
+        raise UsageError(f"The shim {idle[0]} claims none of the selected cases. Check its claims.")
     done: dict[str, Result] = {}
     verdicts = itertools.count(1)
     with console.status("") as status, Scheduler(claimed.forks, count) as scheduler:
@@ -118,6 +118,9 @@ def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Tr
         chain = shims.resolve(shim, among=list(asked))
         on, names = [asked.get(each, each.name) for each in chain], [each.name for each in chain]
         own = [job for job in candidates if shim.covers(*job.key)]
+        if shim.claims and not own:  # the slow targets get few cases below the full level
+            full = claimed.model_copy(update={"level": Level.FULL})
+            own = [job for job in select_jobs(full, choose_targets(full)) if shim.covers(*job.key)]
         rest_of = [job for job in others if not shim.covers(*job.key)]
         trials.append(Trial(shim.name, on, names, [] if shim.bundle else on[:-1], bool(shim.claims), own, rest_of))
     return trials
