@@ -55,7 +55,9 @@ def _quantized(path):
 
     model = onnx.load(path)
     del model.graph.value_info[:]
-    quantize_dynamic(model, f"{path}.int8", weight_type=QuantType.QUInt8)  # signed ones overflow without VNNI
+    # Signed weights overflow on a CPU without VNNI. An LSTM's are always signed, so those get a range of 7 bits.
+    signed = any(node.op_type == "LSTM" for node in model.graph.node)
+    quantize_dynamic(model, f"{path}.int8", weight_type=QuantType.QUInt8, reduce_range=signed)
     return load_in_onnx_runtime(f"{path}.int8")
 
 

@@ -5,9 +5,9 @@ import json
 import jsonschema
 import pytest
 
+from conformance.harness import packages
 from conformance.harness.files import FIXTURES
 from conformance.harness.results.report import Report
-from conformance.harness.targets import base
 from conformance.harness.targets.registry import BUILTIN
 from tests.conftest import ROOT, adapter
 from tests.runs import plan_here
@@ -95,7 +95,7 @@ def test_a_missing_compiler_is_an_error_by_name_and_a_skip_by_default(in_process
 
 
 def test_a_missing_package_names_its_extra(monkeypatch):
-    monkeypatch.setattr(base, "_installed", lambda name: False)
+    monkeypatch.setattr(packages, "_installed", lambda name: False)
     assert "'onnx' extra" in BUILTIN["onnx"].unavailable()
 
 

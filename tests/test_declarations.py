@@ -1,5 +1,6 @@
 """What a subclass of `Target` declares, and how a reader of its score learns of it."""
 
+import html
 import json
 
 import pytest
@@ -78,7 +79,7 @@ def test_narrowing_is_shown_wherever_the_score_is(in_process, tmp_path, name, me
     report.write(tmp_path / "report.json")
     assert json.loads((tmp_path / "report.json").read_text())["targets"][0]["narrowed"] == info.narrowed
     assert info.narrowed in "\n".join(terminal.header(report))
-    assert info.narrowed in in_process("report", "report.json", "--format", "markdown")[1].replace("\\", "")
+    assert info.narrowed in html.unescape(in_process("report", "report.json", "--format", "markdown")[1])
     assert in_process("badge", "report.json", "--out", "badges")[0] == 0
     badge = (tmp_path / "badges" / f"{info.name}.svg").read_text()
     assert "1/1 cases" in badge and info.narrowed in badge
