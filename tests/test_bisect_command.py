@@ -342,6 +342,7 @@ target = Acme()
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_each_case_of_a_glob_is_located_in_a_vendors_package(in_process, answer, tmp_path):
     (tmp_path / "adapter.py").write_text(ADAPTER)
     faults = {"1.0": (["LSTM"], []), "1.1": (["LSTM"], ["GRU"]), "1.2": ([], ["GRU", "LSTM"])}

@@ -75,6 +75,7 @@ def test_a_full_disk_is_known_by_checking(in_process, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_git_bisect_finds_a_planted_commit(tmp_path):
     variables = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull}
 

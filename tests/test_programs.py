@@ -155,7 +155,9 @@ def test_a_limit_grows_with_the_root_of_a_long_sum(dtype, added, limit):
         assert_conforms(2 * exact.to(dtype), Truth(exact, dtype, sums=[added]))
 
 
-@pytest.mark.parametrize("turn", range(len(HONEST_KERNELS)))
+@pytest.mark.parametrize(
+    "turn", [pytest.param(turn, marks=pytest.mark.long if turn else ()) for turn in range(len(HONEST_KERNELS))]
+)
 def test_an_honest_kernel_passes_a_sample(judge, turn):
     jobs = programs_of(HONEST_KERNELS[turn])[turn::60]
     results = [judge(job.case, job.reference) for job in jobs]
@@ -194,6 +196,7 @@ target = compile_target("acme", backend, runs_on_torch=True, dtypes=["f32"], tra
 '''
 
 
+@pytest.mark.long
 def test_a_saved_program_fails_in_run_and_in_repro_and_shows_its_source(command, tmp_path):
     (tmp_path / "acme.py").write_text(STALE)
     saved = {"case": "rnn/programs/gru-uni-l1-f32-t2-learned-dolle", "seed": 7}
@@ -204,6 +207,7 @@ def test_a_saved_program_fails_in_run_and_in_repro_and_shows_its_source(command,
     assert done.status == 0 and "FAILED: result 0 is off" in done.output, done.output
 
 
+@pytest.mark.long
 def test_fuzz_finds_a_fault_that_needs_a_program(command):
     target = "tests.mutants.escaped:packed_layers_share_state"
     done = command("fuzz", "--target", target, "--minutes", 2, "--seed", 1, PYTHONPATH=str(ROOT))
@@ -238,6 +242,7 @@ def test_a_runtime_on_a_node(verdict, target, node, expected):
     assert verdict(f"operators/nodes/{node}", target).verdict == expected
 
 
+@pytest.mark.long
 def test_operators_are_scored_apart_and_have_a_repro(command):
     cases = ["--case=operators/nodes/rnn-forward-relu", "--case=rnn/values/gru-uni-l1-f32"]
     done = command("run", "--target", "tract", *cases)

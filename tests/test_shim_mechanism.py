@@ -108,6 +108,7 @@ def test_the_oracle_runs_outside_all_shims(judge):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_no_cache_serves_code_from_the_other_side(python, tmp_path):
     """With p = 1, dropout changes the result. Dynamo's graph, which keys the cache on disk, is the same either way."""
     script = """
@@ -135,6 +136,7 @@ def test_validate_tells_each_kind_of_shim(command):
     assert "breaks rnn/values/tanh-bi-l2-f32 on eager: wrong" in done.output
 
 
+@pytest.mark.long
 def test_validate_and_fuzz_shrink_a_program_that_only_a_shim_harms(command):
     shim = f"--shim={theirs('aliases')}"
     done = command("validate", "--shim=glue", shim, "--target=eager", "--frozen=20", "--drawn=80", "--seed=1", "-n", 1)

@@ -87,7 +87,9 @@ def assert_like_eager(run, model, calls):
 
 
 @each_program
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=[pytest.mark.slow, pytest.mark.long])]
+)
 def test_trains_with_fullgraph(shimmed, model, calls, shapes, backend):
     ours, theirs = copy.deepcopy(model), copy.deepcopy(model)
     for run, owner in ((torch.compile(ours, fullgraph=True, backend=backend), ours), (theirs, theirs)):
@@ -141,6 +143,7 @@ print("all three ran")
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_aoti_takes_an_activation_straight_after_an_rnn(tmp_path):
     class Activated(nn.RNN):
         def forward(self, x):
