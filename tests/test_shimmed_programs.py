@@ -87,9 +87,7 @@ def assert_like_eager(run, model, calls):
 
 
 @each_program
-@pytest.mark.parametrize(
-    "backend", ["aot_eager", pytest.param("inductor", marks=[pytest.mark.slow, pytest.mark.long])]
-)
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=[pytest.mark.slow, pytest.mark.long])])
 def test_trains_with_fullgraph(shimmed, model, calls, shapes, backend):
     ours, theirs = copy.deepcopy(model), copy.deepcopy(model)
     for run, owner in ((torch.compile(ours, fullgraph=True, backend=backend), ours), (theirs, theirs)):
