@@ -2,6 +2,7 @@
 
 import copy
 import io
+import math
 import threading
 
 import onnx
@@ -173,6 +174,14 @@ def test_a_native_rnn_node_keeps_nan_as_unrolled_steps_do(nonlinearity, place, t
     tensors[place].view(-1)[tensors[place].numel() // 2] = torch.nan
     inputs = tensors["x"], tensors["h"]
     torch.testing.assert_close(through_onnx(rnn, inputs, tmp_path), list(rnn(*inputs)), equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_putting_nan_back_stores_no_weight_twice(dtype, tmp_path):
+    rnn = nn.RNN(24, 32, nonlinearity="relu", bidirectional=True, dtype=dtype).eval()
+    torch.onnx.export(rnn, (torch.randn(4, 2, 24, dtype=dtype),), tmp_path / "model.onnx", verbose=False)
+    stored = sum(math.prod(weight.dims) for weight in onnx.load(tmp_path / "model.onnx").graph.initializer)
+    assert stored < 1.25 * sum(map(torch.numel, rnn.parameters()))
 
 
 def test_very_large_weights_are_initializers(tmp_path):

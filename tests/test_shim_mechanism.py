@@ -103,6 +103,13 @@ def test_every_shim_with_claims_has_cases_to_validate():
     assert len(trials) > 10 and [trial.name for trial in trials if trial.claims and not trial.claimed] == []
 
 
+def test_every_claim_on_a_fake_kernel_holds(judge):
+    fakes, every = [case for case in catalog() if case.startswith("meta/kernels/fake-")], shims.resolve("all")
+    claimed = [case for case in fakes if any(shim.covers(case, "eager") for shim in every)]
+    results = [judge(case, "eager", shims=["all"]) for case in claimed]
+    assert results and not [(result.case, result.message) for result in results if result.verdict != "pass"]
+
+
 def test_the_oracle_runs_outside_all_shims(judge):
     assert judge("rnn/values/tanh-uni-l1-f32", "eager", shims=[theirs("corrupts_tanh")]).verdict == "pass"
 

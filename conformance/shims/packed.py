@@ -16,6 +16,7 @@ from torch._dynamo import trace_rules
 from torch._dynamo.variables import UserFunctionVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._functorch import partitioners
+from torch._subclasses.fake_tensor import is_fake
 from torch.nn.utils import rnn as rnn_utils
 
 from conformance.shims import Claim, Shim
@@ -143,7 +144,13 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _vary_in_length(sequences: Sequence[Tensor]) -> bool:
+def _sizes_are_unknown(data: Tensor, *others: Any) -> bool:
+    """In a trace, and wherever the batch sizes are fake. They are the first tensor after the data."""
+    batch_sizes = next((other for other in others if isinstance(other, Tensor)), None)
+    return is_traced(data) or (is_fake(batch_sizes) and getattr(batch_sizes, "constant", None) is None)
+
+
+def _vary_in_length(sequences: Sequence[Tensor], *options: Any) -> bool:
     return any(_is_symbol(sequence.shape[0]) for sequence in sequences)
 
 
@@ -161,7 +168,7 @@ def patch() -> AbstractContextManager[None]:
         attribute(nn.LSTM, "get_expected_cell_size", get_expected_cell_size),
         attribute(_NonStrictTorchFunctionHandler, "_override", sizes_from_tensors),
         attribute(partitioners, "fx_graph_cse", merge_common_nodes),
-        *(decomposition(operator, kernel, is_traced) for operator, kernel in _DECOMPOSITIONS.items()),
+        *(decomposition(operator, kernel, _sizes_are_unknown) for operator, kernel in _DECOMPOSITIONS.items()),
         decomposition(aten.pad_sequence.default, packed_lists.traced_pad_sequence, _vary_in_length),
         packed_trees.patch(),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from onnxscript import ir
@@ -84,7 +85,8 @@ class Stack:
             row = op("Concat", *((own, start) if reverse else (start, own)), axis=0)
             earlier.append(op("Slice", row, [reverse], [2**62 if reverse else -1], [0]))
         operands = op("Unsqueeze", x, [1]), op("Concat", *earlier, axis=1)
-        sums = [op("MatMul", v, op("Transpose", m, perm=[0, 2, 1])) for v, m in zip(operands, (w, r), strict=True)]
+        turned = partial(op, "Transpose", perm=[0, 1, 3, 2])  # a transposed weight would be folded into a second copy
+        sums = [turned(op("MatMul", m, turned(v))) for v, m in zip(operands, (w, r), strict=True)]
         total = op("Cast", op("Sum", *sums, *(op("Unsqueeze", bias, [1]) for bias in biases)), to=ir.DataType.FLOAT)
         zero = op("CastLike", 0.0, total)
         nans = op("Where", op("And", op("IsNaN", total), inside), total, zero)

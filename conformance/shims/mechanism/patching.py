@@ -67,15 +67,13 @@ def python_kernel(operator: Any, key: DispatchKey, kernel: Callable[..., Any]) -
         operator._dispatch_cache.clear()
 
 
-def decomposition(
-    operator: Any, kernel: Callable[..., Any], when: Callable[[Any], bool]
-) -> AbstractContextManager[None]:
-    """What a composite operator becomes `when` its first argument says so. Eager keeps its C++ kernel."""
+def decomposition(operator: Any, kernel: Callable[..., Any], when: Callable[..., bool]) -> AbstractContextManager[None]:
+    """What a composite operator becomes `when` its positional arguments say so. Eager keeps its C++ kernel."""
     table, composite = torch._decomp.decomposition_table, DispatchKey.CompositeImplicitAutograd
     stock = operator.py_kernels.get(composite) or partial(operator._op_dk, composite)
 
-    def chosen(first: Any, *args: Any, **kwargs: Any) -> Any:
-        return (kernel if when(first) else stock)(first, *args, **kwargs)
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        return (kernel if when(*args) else stock)(*args, **kwargs)
 
     return together(
         python_kernel(operator, composite, chosen),
