@@ -140,6 +140,15 @@ class Listing(nn.GRU):
         return packing.unpack_sequence(super().forward(packing.pack_sequence([first, second]))[0])
 
 
+@pytest.mark.parametrize("unpack", [packing.pad_packed_sequence, packing.unpack_sequence])
+def test_packing_a_single_step(unpack):
+    def program(x, lengths):
+        return unpack(rnn(packing.pack_padded_sequence(x, lengths))[0])
+
+    rnn, inputs = nn.GRU(3, 4), (torch.randn(1, 2, 3), torch.tensor([1, 1]))
+    torch.testing.assert_close(compiled(program)(*inputs), program(*inputs))
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_sorted_sequences_of_any_lengths_export(strict):
     model, shapes = Listing(3, 4), ({0: Dim("first")}, {0: Dim("second")})

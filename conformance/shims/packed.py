@@ -17,6 +17,7 @@ from torch._dynamo.variables import UserFunctionVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._functorch import partitioners
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn as rnn_utils
 
 from conformance.shims import Claim, Shim
@@ -33,7 +34,7 @@ _stock_override: Any = getattr(_NonStrictTorchFunctionHandler, "_override", None
 def traced_pad(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, length: int
 ) -> tuple[Tensor, Tensor]:
-    batch = batch_sizes[0].item()
+    batch: Any = data.shape[0] if statically_known_true(batch_sizes.shape[0] == 1) else batch_sizes[0].item()
     torch._check(batch >= 1)
     padded = packed_ops.pad(data, batch_sizes, length if length > 0 else batch_sizes.shape[0], batch, float(value))
     return padded.transpose(0, 1) if batch_first else padded, packed_ops.lengths_of(batch_sizes, batch)

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 # For each trace, the batch size of what it has packed, by the symbol for the longest length.
 _batches: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
@@ -27,6 +28,8 @@ def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 @pack.register_fake
 def _(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     context = torch.library.get_ctx()
+    if statically_known_true(x.shape[0] == 1):  # torch 2.16 refuses a new symbol that has only one possible value
+        return x.new_empty(x.shape[1:]), lengths.new_empty(1)
     rows, longest = context.new_dynamic_size(min=1), context.new_dynamic_size(min=1)
     torch._check(longest <= x.shape[0])
     _batches.setdefault(longest.node.shape_env, {})[longest.node.expr] = x.shape[1]
