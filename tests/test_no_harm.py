@@ -149,6 +149,17 @@ def test_packing_a_single_step(unpack):
     torch.testing.assert_close(compiled(program)(*inputs), program(*inputs))
 
 
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_single_length_that_the_trace_knows(by_hand):
+    def program(x):
+        packed = packing.PackedSequence(x, torch.tensor([1])) if by_hand else packing.pack_sequence([x])
+        padded, lengths = packing.pad_packed_sequence(rnn(packed)[0])
+        return padded, lengths, padded * lengths.item()
+
+    rnn, x = nn.GRU(3, 4), torch.randn(1, 3)
+    torch.testing.assert_close(compiled(program)(x), program(x))
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_sorted_sequences_of_any_lengths_export(strict):
     model, shapes = Listing(3, 4), ({0: Dim("first")}, {0: Dim("second")})

@@ -16,6 +16,11 @@ def _occupied(batch_sizes: Tensor, batch: int, device: torch.device) -> Tensor:
     return (torch.arange(batch) < batch_sizes[:, None]).to(device)
 
 
+def _unknown(like: Tensor, *shape: int) -> Tensor:
+    """A fake result. A trace would run `new_empty` of a constant for real, and take what it finds for the value."""
+    return torch.empty(shape, dtype=like.dtype, device=like.device)
+
+
 @torch.library.custom_op("rnn_conformance::pack", mutates_args=())
 def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """(length, batch, ...) with falling lengths, to the data and batch sizes of a PackedSequence."""
@@ -29,7 +34,7 @@ def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 def _(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     context = torch.library.get_ctx()
     if statically_known_true(x.shape[0] == 1):  # torch 2.16 refuses a new symbol that has only one possible value
-        return x.new_empty(x.shape[1:]), lengths.new_empty(1)
+        return _unknown(x, *x.shape[1:]), _unknown(lengths, 1)
     rows, longest = context.new_dynamic_size(min=1), context.new_dynamic_size(min=1)
     torch._check(longest <= x.shape[0])
     _batches.setdefault(longest.node.shape_env, {})[longest.node.expr] = x.shape[1]
@@ -46,7 +51,7 @@ def pad(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float
 
 @pad.register_fake
 def _(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float) -> Tensor:
-    return data.new_empty(length, batch, *data.shape[1:])
+    return _unknown(data, length, batch, *data.shape[1:])
 
 
 @torch.library.custom_op("rnn_conformance::unpad", mutates_args=())
@@ -57,7 +62,7 @@ def unpad(padded: Tensor, batch_sizes: Tensor, rows: int) -> Tensor:
 
 @unpad.register_fake
 def _(padded: Tensor, batch_sizes: Tensor, rows: int) -> Tensor:
-    return padded.new_empty(rows, *padded.shape[2:])
+    return _unknown(padded, rows, *padded.shape[2:])
 
 
 @torch.library.custom_op("rnn_conformance::lengths_of", mutates_args=())
@@ -71,7 +76,7 @@ def _(batch_sizes: Tensor, batch: int) -> Tensor:
         packed = _batches.get(longest.node.shape_env, {}).get(longest.node.expr)
         if isinstance(packed, int):  # so that `unpack_sequence` can count its results
             torch._check(batch == packed)
-    return batch_sizes.new_empty(batch)
+    return _unknown(batch_sizes, batch)
 
 
 def _save_pack(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
