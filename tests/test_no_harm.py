@@ -264,3 +264,24 @@ def test_a_graph_is_retained_after_one_was_not_and_a_jacobian_is_vectorized(kind
         torch.autograd.functional.jacobian(lambda x, f=f: f(x)[0], x, vectorize=f is run) for f in (run, rnn)
     )
     torch.testing.assert_close(found, expected)
+
+
+class Keeps(nn.Module):
+    def __init__(self, result):
+        super().__init__()
+        self.rnn, self.h, self.result = nn.GRU(3, 4), nn.Buffer(torch.zeros(1, 2, 4)), result
+
+    def forward(self, x):
+        h = self.rnn(x, self.h)[1]
+        written = self.h.copy_(h)
+        return {"state": h, "buffer": self.h, "written": written}[self.result]
+
+
+@pytest.mark.parametrize("result", ["state", "buffer", "written"])
+@torch.no_grad()
+def test_a_decomposed_program_returns_its_buffer_only_if_the_model_does(result):
+    model, x = Keeps(result), torch.randn(5, 2, 3)
+    program = torch.export.export(copy.deepcopy(model), (x,), dynamic_shapes=({0: Dim("length")},))
+    torch.export.save(program.run_decompositions().run_decompositions(), file := io.BytesIO())
+    module = torch.export.load(io.BytesIO(file.getvalue())).module()
+    torch.testing.assert_close([module(x), module(x[:3]), module.h], [model(x), model(x[:3]), model.h])

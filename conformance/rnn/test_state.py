@@ -44,6 +44,13 @@ class KeepsStates(KeepsState):
         return output
 
 
+class KeepsAndReturns(KeepsState):
+    def forward(self, x: Tensor):
+        output, h = self.rnn(x, self.h)
+        self.h.copy_(h)
+        return output, h
+
+
 @cases(each_kind(main=[], smoke=["lstm"], layers=2, length=2))
 def test_chunks(case, target):
     """A sequence streamed in chunks, with the final state fed back, gives what the whole sequence gives."""
@@ -66,6 +73,19 @@ def test_kept(case, target):
     x, *state = case.inputs()
     model = (KeepsStates if len(state) == 2 else KeepsState)(case.rnn(), *state).eval()
     check_values(target, model, (x,), *(case.inputs()[:1] for _ in range(3)))
+
+
+@cases(each_kind(kinds=["tanh", "gru"], variants=["gru"], length=2), needs=Need.MUTATION, axes=MEMORY)
+def test_returned(case, target):
+    """A state that is both kept in a buffer and returned does not change at the next call."""
+    x, h = case.inputs()
+    model = KeepsAndReturns(case.rnn(), h).eval()
+    oracle = Oracle(model)
+    built, inputs = target.build(model, (x,)), case.inputs()[:1]
+    truth, first = oracle(*inputs), built(*inputs)
+    assert_conforms(first, truth)
+    check_call(built, oracle, case.inputs()[:1])
+    assert_conforms(first, truth, "after a later call, the first call's results have changed")
 
 
 @cases(each_kind(main=[], smoke=["gru"], given_state=False), each_kind("given", main=[]), axes=MEMORY)

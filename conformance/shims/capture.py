@@ -78,6 +78,6 @@ shim = Shim(
         Claim("guards/{capture,breaks}/*", ["compile", "inductor"]),
         Claim(["rnn/loops/while-layers-*", "rnn/usage/quiet-*"], "export"),
     ],
-    needs=["dropout", "onednn"],  # or it would lead programs that eager ran well into their faults
+    needs=["dropout", "onednn", "kept-state"],  # or it would lead programs into their faults
     has_fault=lambda: not getattr(config, "allow_rnn", True),
 )

@@ -105,6 +105,6 @@ shim = Shim(
         Claim("meta/kernels/symbolic-dense-*", "eager"),
     ],
     # Alone, it would lead programs into the faults of these.
-    needs=["dropout", "onednn", "inductor-loops"],
+    needs=["dropout", "onednn", "inductor-loops", "kept-state"],
     has_fault=lambda: len(traced_operators(nn.GRU(2, 2), 3)) > len(traced_operators(nn.GRU(2, 2), 2)),
 )

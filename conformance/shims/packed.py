@@ -193,5 +193,6 @@ shim = Shim(
         ),
         Claim("meta/kernels/*-{packed-*,pad,pack-backward}", "eager"),
     ],
+    needs=["kept-state"],  # or it would lead programs that were refused into that fault
     has_fault=lambda: raises(round_trip),
 )
