@@ -17,6 +17,7 @@ _OPTIONS = {
     "--rnn-target": ("append", "T", "a built-in name, file.py:attr or module:attr; repeatable"),
     "--rnn-shim": ("append", "S", "a name, all, file.py:attr or module:attr; repeatable"),
     "--rnn-case": ("append", "GLOB", "case ids to run, or a saved case file; repeatable"),
+    "--rnn-model": ("append", "FILE.py:FUNCTION", "the cases of your own model; repeatable"),
     "--rnn-profile": ("append", "P", "only the cases of this profile; repeatable"),
     "--rnn-level": ("store", "LEVEL", "smoke, standard (the default) or full"),
     "--rnn-timeout": ("store", "SECONDS", "time limit for each case"),

@@ -42,6 +42,18 @@ def mark_dynamic(tensor: Tensor, axis: int) -> None:
     torch._dynamo.mark_dynamic(tensor, axis)
 
 
+def read_dim(dim: Any) -> dict[str, Any]:
+    """What a `torch.export.Dim` says: a hint or a root's name, the bounds, and how it is derived from that root."""
+    root = getattr(dim, "root", dim)
+    bounds = {"low": getattr(root, "min", None), "high": getattr(root, "max", None)}
+    facts: dict[str, Any] = {name: bound for name, bound in bounds.items() if isinstance(bound, int) and bound}
+    if hint := getattr(getattr(dim, "type", dim), "name", None):
+        return {**facts, "hint": hint}
+    if root is not dim:
+        facts.update(scale=dim.fn(1) - dim.fn(0), offset=dim.fn(0))
+    return {**facts, "root": root.__name__}
+
+
 def resolve_backend(backend: str | Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     """The function that `torch.compile(backend=backend, options=options)` would call with each graph."""
     from torch._dynamo import lookup_backend

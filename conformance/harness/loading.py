@@ -52,9 +52,13 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+def module_name(path: Path) -> str:
+    """A file is imported under a name of its own, since an adapter is often named after the package it adapts."""
+    return f"rnn_conformance_adapter_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+
+
 def _import_file(path: Path) -> ModuleType:
-    """Import a file under a name of its own, since an adapter is often named after the package it adapts."""
-    name = f"rnn_conformance_adapter_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    name = module_name(path)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None

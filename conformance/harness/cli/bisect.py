@@ -12,6 +12,7 @@ def bisect(
     context: Context,
     target: options.OptionalTarget = None,
     case: options.Cases = None,
+    model: options.Models = None,
     old: Annotated[str | None, Option(metavar="A", help="The earlier end: a date or a version.")] = None,
     new: Annotated[str | None, Option(metavar="B", help="The later end: a date or a version.")] = None,
     script: options.Script = None,

@@ -13,6 +13,7 @@ def check(
     context: Context,
     target: options.OptionalTarget = None,
     case: options.Cases = None,
+    model: options.Models = None,
     script: options.Script = None,
     package: options.Package = "torch",
     build: Annotated[str | None, Option(metavar="COMMAND", help="Run this first; if it fails, exit 125.")] = None,

@@ -21,6 +21,7 @@ def corpus(
     opset: Annotated[int | None, Option(metavar="N", min=1, help="The opset (default: the exporter's).")] = None,
     shim: options.Shims = None,
     case: options.Cases = None,
+    model: options.Models = None,
     profile: options.Profiles = None,
     level: options.LevelName = None,
     workers: options.Workers = "auto",
@@ -32,7 +33,8 @@ def corpus(
     from conformance.harness.results.text import printable
     from conformance.harness.workflows.corpus import write_corpus
 
-    settings = Settings.parse(out=out, shim=shim, case=case, profile=profile, level=level, timeout=timeout, seed=seed)
+    chosen = {"case": case, "model": model, "profile": profile, "level": level}
+    settings = Settings.parse(out=out, shim=shim, timeout=timeout, seed=seed, **chosen)
     manifest = write_corpus(settings, exporter.value, opset, workers)
     left_out = f"{len(manifest.left_out)} are left out, each with its reason in the manifest"
     print(printable(f"{len(manifest.cases)} cases are in {out}. {left_out}."))

@@ -16,10 +16,12 @@ from conformance.harness.cli.reports import badge, diff, merge, report
 from conformance.harness.cli.repro import repro
 from conformance.harness.cli.run import run
 from conformance.harness.cli.streams import Lasting
+from conformance.harness.cli.trying import try_model
 from conformance.harness.cli.validate import validate
 from conformance.harness.errors import HarnessError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("try")(try_model)
 app.command()(run)
 app.command("list")(list_things)
 for command in (report, badge, diff, merge, repro, corpus, judge, fuzz, validate, bisect, check):

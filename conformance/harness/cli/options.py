@@ -26,6 +26,9 @@ BackendOptions = Annotated[
 Cases = Annotated[
     list[str] | None, Option("--case", metavar="GLOB", help="Case ids, or a case file from fuzz. Repeatable.")
 ]
+Models = Annotated[
+    list[str] | None, Option("--model", metavar="FILE.py:FUNCTION", help="The cases of your own model. Repeatable.")
+]
 Profiles = Annotated[
     list[str] | None, Option("--profile", metavar="P", help="Only the cases of this profile. Repeatable.")
 ]

@@ -6,11 +6,15 @@ from typing import Annotated
 from typer import Exit, Option
 
 from conformance.harness.cli import options
+from conformance.harness.errors import UsageError
 
 
 def repro(
     target: options.OneTarget,
-    case: Annotated[str, Option(metavar="ID", help="One case id, or a case file from fuzz.")],
+    case: Annotated[str | None, Option(metavar="ID", help="One case id, or a case file from fuzz.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="FILE.py:FUNCTION", help="Your own model. Without --case, its first failing case.")
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the script.")] = Path("repro"),
     shim: options.Shims = None,
     option: options.BackendOptions = None,
@@ -22,9 +26,10 @@ def repro(
     from conformance.harness.results.text import headline, printable
     from conformance.harness.workflows.repro import write_repro
 
-    settings = Settings.parse(
-        target=[target], case=[case], shim=shim, option=option, seed=seed, timeout=timeout, out=out
-    )
+    if not case and not model:
+        raise UsageError("Give --case, or a model of your own with --model.")
+    chosen = {"target": [target], "case": case and [case], "model": model and [model]}
+    settings = Settings.parse(**chosen, shim=shim, option=option, seed=seed, timeout=timeout, out=out)
     result, same, last = write_repro(settings)
     print(f"{headline(result)}\nWrote {out / 'repro.py'}")
     if same:

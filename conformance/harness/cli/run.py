@@ -13,6 +13,7 @@ def run(
     target: options.Targets = None,
     shim: options.Shims = None,
     case: options.Cases = None,
+    model: options.Models = None,
     profile: options.Profiles = None,
     level: options.LevelName = None,
     workers: options.Workers = "auto",

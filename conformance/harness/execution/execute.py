@@ -13,13 +13,16 @@ from conformance.harness.corpus.manifest import folder_of
 from conformance.harness.errors import HarnessError
 from conformance.harness.execution.attempts import attempted
 from conformance.harness.execution.jobs import Attempt, Job
+from conformance.harness.execution.modelling import answer_with_culprit, answer_with_facts, model_case
 from conformance.harness.execution.requirement import call_requirement
 from conformance.harness.execution.siblings import copy_when_imported
+from conformance.harness.models.saving import save_flat_model
 from conformance.harness.results.outcome import Mismatch, Outcome, in_target, skip
 from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.case import Need
 from conformance.harness.spec.catalog import find
 from conformance.harness.spec.compare import Comparisons, comparing
+from conformance.harness.spec.source import save_model
 from conformance.harness.targets.base import Target
 from conformance.harness.targets.declarations import Declarations
 from conformance.harness.targets.onnx import OnnxTarget
@@ -35,7 +38,9 @@ def execute(job: Job) -> tuple[Attempt, Outcome | None]:
 
 def _run(job: Job) -> tuple[float, int] | None:
     __tracebackhide__ = True
-    if (found := find(job.case)) is None:
+    if job.inquiry == "facts":
+        return answer_with_facts(job)
+    if (found := model_case(job) if job.model else find(job.case)) is None:
         raise HarnessError(f"There is no case {job.case}.")
     case, comparisons = found.but(seed=job.seed, device=job.device), Comparisons()
     with ExitStack() as stack:
@@ -57,6 +62,8 @@ def _run(job: Job) -> tuple[float, int] | None:
         stack.enter_context(torch.set_grad_enabled(Need.GRADIENTS in case.needs))
         with in_target(Stage.CAPTURE):
             stack.enter_context(shims.applied(*applied))
+        if job.inquiry == "culprit":
+            return answer_with_culprit(job, case, target)
         try:
             call_requirement(case, subject, job.vendor)
         except Mismatch as mismatch:
@@ -73,7 +80,9 @@ def _subject(target: Target, job: Job) -> Subject:
         from conformance.harness.targets.transcript import Transcript  # which needs onnx
 
         return Transcript(target, Path(job.transcribe, folder_of(job.case)))
-    return RecordingSubject(target, Path(job.record)) if job.record else Subject(target)
+    if job.record:
+        return RecordingSubject(target, Path(job.record), save_flat_model if job.model else save_model)
+    return Subject(target)
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """One case on one target, and its reply, as they travel between processes."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from conformance.harness.results.editions import profile_of
 from conformance.harness.results.report import Result
+from conformance.harness.results.trial import CaseFacts
 from conformance.harness.results.verdicts import Stage, Verdict
 
 Key = tuple[str, str]  # a case and a target
@@ -31,6 +32,10 @@ class Job(BaseModel):
     transcribe: str | None = None  # a corpus to write the case into, in place of running it
     corpus: str | None = None  # a corpus to replay it from, without torch
     supplied: str | None = None  # results for that corpus, which take the place of a runtime
+    model: str | None = None  # the user's function, for one of its cases
+    facts: CaseFacts | None = None  # about that case
+    inquiry: Literal["facts", "culprit", "stand-ins"] | None = None  # what is asked of the model, if not its verdict
+    answer: str | None = None  # the file for that
     controls: list[str] = []
     options: dict[str, Any] = {}
     shims: list[str] = []
@@ -42,6 +47,13 @@ class Job(BaseModel):
     @property
     def key(self) -> Key:
         return self.case, self.target
+
+    @property
+    def route(self) -> str:
+        """The built-in target, or for a vendor's the one that shares PyTorch's half with it."""
+        if not self.vendor:
+            return self.target
+        return "export" if self.warm_up == "export-core" else self.warm_up or self.target
 
     @property
     def sees_gpus(self) -> bool:

@@ -1,6 +1,8 @@
 """A run before it starts: its jobs, and what their verdicts are held to. Making one imports no torch."""
 
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -8,15 +10,18 @@ from pydantic import BaseModel, Field
 from conformance import __version__
 from conformance.harness.errors import UsageError
 from conformance.harness.execution.jobs import Job, Key
+from conformance.harness.execution.scheduler import Scheduler
 from conformance.harness.files import ensure_writable
 from conformance.harness.planning.corpus_survey import survey_corpus
+from conformance.harness.planning.models import Examined, examine, fitted
 from conformance.harness.planning.settings import Settings
-from conformance.harness.planning.survey import survey
+from conformance.harness.planning.survey import ShimFacts, Survey, survey
 from conformance.harness.results import editions
 from conformance.harness.results.baseline import Baseline
-from conformance.harness.results.expectations import Expectations
+from conformance.harness.results.expectations import Expectation, Expectations
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.shards import split
+from conformance.harness.results.verdicts import Verdict
 
 
 class Plan(BaseModel):
@@ -31,23 +36,38 @@ class Plan(BaseModel):
     case_ids: set[str]
     code: dict[str, str]
     report: Report  # with no results yet
+    shim_facts: dict[str, ShimFacts] = {}
 
     def judge(self, job: Job, result: Result) -> Result:
         if self.settings.update_baseline:
             return result
         if self.baseline is not None:
             return self.baseline.judge(result)
+        if result.of_model:
+            known = self.known_fault(job, result)
+            differs = result.verdict.counts_against
+            return result.model_copy(update={"expected": known and known.expected, "differs": differs})
         return self.expectations.judge(result, must_pass=job.claimed)
+
+    def known_fault(self, job: Job, result: Result) -> Expectation | None:
+        """Behind the failure of a user's model. A vendor's is PyTorch's only if it is blocked."""
+        if job.vendor and result.verdict != Verdict.BLOCKED:
+            return None
+        return self.expectations.explaining(result, job.route, job.facts.axes if job.facts else [job.axes])
 
     def has_case(self, case_id: str) -> bool:
         return case_id in self.case_ids or editions.is_drawn(case_id)
 
 
-def make_plan(settings: Settings) -> Plan:
-    """All bad input is found here, before the long work starts."""
+def make_plan(settings: Settings, examining: Callable[[], Examined] | None = None) -> Plan:
+    """All bad input is found here, before the long work starts. `examining` gives the facts about the models."""
     if os.environ.get("EXPECTTEST_ACCEPT"):
         raise UsageError("EXPECTTEST_ACCEPT is set, which would make every snapshot pass. Unset it.")
-    baseline, found = _read_baseline(settings), (survey_corpus if settings.corpus else survey)(settings)
+    baseline = _read_baseline(settings)
+    if settings.model:
+        found = _survey_with_models(settings, examining)
+    else:
+        found = (survey_corpus if settings.corpus else survey)(settings)
     expectations = Expectations.load(settings.expectations, found.environment, found.shims)
     jobs, whole_level, shard = found.jobs, found.whole_level, None
     if settings.shard is not None:
@@ -67,6 +87,7 @@ def make_plan(settings: Settings) -> Plan:
         targets=found.targets,
         shims=found.shims,
         shim_references=settings.shim,
+        models=list(dict.fromkeys(settings.model)),
         notes=[*found.notes, *notes, *(f"{name} is skipped: {reason}." for name, reason in skipped.items())],
         results=[],
     ).model_copy(update=found.facts)
@@ -79,10 +100,23 @@ def make_plan(settings: Settings) -> Plan:
         case_ids=found.case_ids,
         code=found.code,
         report=report,
+        shim_facts=found.shim_facts,
     )
     if baseline and (orphans := baseline.orphans(plan.has_case)):
         plan.report.notes.append(f"These baseline entries are stale, as no such case exists: {', '.join(orphans)}.")
     return plan
+
+
+def _survey_with_models(settings: Settings, examining: Callable[[], Examined] | None) -> Survey:
+    """Each of the two waits for an import of torch, so they run side by side."""
+    with ThreadPoolExecutor(1) as thread, Scheduler(settings.forks, 1) as scheduler:
+        surveying = thread.submit(survey, settings)
+        examined = examining() if examining else examine(settings, scheduler)
+        found = surveying.result()
+    found.jobs = fitted(found.jobs, examined, settings)
+    for reference, facts in examined.items():
+        found.notes += [f"{reference}: {note}" if len(examined) > 1 else note for note in facts.notes]
+    return found
 
 
 def _read_baseline(settings: Settings) -> Baseline | None:

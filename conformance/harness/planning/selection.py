@@ -9,8 +9,9 @@ from conformance.harness.errors import Unavailable, UsageError, suggestion
 from conformance.harness.execution.apart import loading
 from conformance.harness.execution.jobs import Job
 from conformance.harness.loading import import_all
+from conformance.harness.models.cases import model_cases
 from conformance.harness.planning.settings import Settings
-from conformance.harness.results.editions import PROGRAMS
+from conformance.harness.results.editions import MODELS, PROGRAMS
 from conformance.harness.results.globs import is_literal, matches
 from conformance.harness.results.saved_case import SavedCase
 from conformance.harness.results.verdicts import Level
@@ -72,9 +73,22 @@ def level_pairs(targets: dict[str, Target], level: Level) -> list[tuple[Case, st
     return [(c, r) for c, r in pairs if c.needs in expressed_by(targets[r]) and in_level(c, targets[r].tier, level)]
 
 
+def _patterns(settings: Settings) -> list[str]:
+    """A model has all its cases, unless some are named. With no --case, it has the run to itself."""
+    own = [[case.id for case in model_cases(reference)] for reference in settings.model]
+    named = [pattern for pattern in settings.case if pattern.strip().lower().startswith(MODELS)]
+    whole = [f"{ids[0].rpartition('/')[0]}/*" for ids in own if not any(matches(name, *named) for name in ids)]
+    return [*settings.case, *whole] or ["*"]
+
+
 def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list[tuple[Case, str]]:
     """A glob selects within the level. A whole id, or a saved case, runs whatever the level."""
-    if pattern.lower().endswith(".json"):
+    if pattern.strip().lower().startswith(MODELS):
+        own = [case.but(seed=settings.seed) for reference in settings.model for case in model_cases(reference)]
+        if not (found := [case for case in own if matches(case.id, pattern.strip())]):
+            known = f"Choose from {', '.join(case.id for case in own)}." if own else "Give its function with --model."
+            raise UsageError(f"No case of a model matches '{pattern}'. {known}")
+    elif pattern.lower().endswith(".json"):
         saved = SavedCase.read(Path(pattern))
         found = [case.but(seed=saved.seed)] if (case := find(saved.case)) else []
     elif is_literal(pattern):
@@ -111,7 +125,7 @@ def _cost(case: Case, target: Target) -> float:
 def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
     """Every job, in the catalogue's order. Each glob must select something."""
     applied = choose_shims(settings.shim)
-    pairs = {(c.id, r): c for pattern in settings.case or ["*"] for c, r in _pairs(pattern, targets, settings)}
+    pairs = {(c.id, r): c for pattern in _patterns(settings) for c, r in _pairs(pattern, targets, settings)}
     if not (pairs := {key: case for key, case in pairs.items() if settings.in_profile(case.id)}):
         raise UsageError(f"These targets have no selected case in the profile {' or '.join(settings.profile)}.")
     jobs = {}
@@ -119,10 +133,12 @@ def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
         common = _common_job(settings, reference, target)
         with loading(reference):
             for case in (case for (_, other), case in pairs.items() if other == reference):
+                model = case.arguments["model"] if case.id.startswith(MODELS) else None
                 jobs[case.id, reference] = _filled(common, case, settings).but(
                     cost=_cost(case, target),
-                    unsupported=str(reason) if (reason := target.unsupported(case)) else None,
-                    claimed=any(shim.covers(case.id, target.name) for shim in applied),
+                    unsupported=str(reason) if (reason := not model and target.unsupported(case)) else None,
+                    claimed=not model and any(shim.covers(case.id, target.name) for shim in applied),
+                    model=model,
                     seed=case.seed,
                 )
     position = {case_id: index for index, case_id in enumerate(catalog())}

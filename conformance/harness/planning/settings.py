@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from conformance.harness.errors import UsageError
-from conformance.harness.results.editions import profile_of
+from conformance.harness.results.editions import MODELS, profile_of
 from conformance.harness.results.expectations import SHIPPED
 from conformance.harness.results.globs import check_glob
 from conformance.harness.results.profiles import profile_named
@@ -30,6 +30,7 @@ class Settings(BaseModel):
     target: list[str] = []
     shim: list[str] = []
     case: list[str] = []
+    model: list[str] = []
     profile: list[str] = []
     level: Level = Level.STANDARD
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
@@ -65,14 +66,28 @@ class Settings(BaseModel):
             first = error.errors()[0]
             raise UsageError(f"Bad {first['loc'][0]} '{first['input']}': {first['msg']}.") from error
         _ = settings.option_texts, settings.forks, [check_glob(glob) for glob in settings.case]
+        settings._check_models()
         return settings
+
+    def _check_models(self) -> None:
+        functions: dict[str, str] = {}
+        for reference in self.model:
+            source, _, name = reference.rpartition(":")
+            if not source or not all(part.isidentifier() for part in name.split(".")):
+                raise UsageError(f"'{reference}' does not name a function. Write it as FILE.py:FUNCTION.")
+            if source.endswith(".py") and not os.path.isfile(source):
+                raise UsageError(f"There is no file {source}.")
+            if functions.setdefault(name.lower(), reference) != reference:
+                raise UsageError(f"Two models' functions are named '{name}', which would give them the same cases.")
+        if self.model and self.corpus:
+            raise UsageError("--model cannot be given with a corpus. Give it to the command corpus.")
 
     def time_limit(self, steps: int) -> float:
         """The default grows with a case's steps, or the CPU's speed would decide the verdict of an unrolled RNN."""
         return self.timeout if "timeout" in self.model_fields_set else max(self.timeout, _SECONDS_A_STEP * steps)
 
     def in_profile(self, case_id: str) -> bool:
-        return not self.profile or profile_of(case_id) in self.profile
+        return not self.profile or case_id.startswith(MODELS) or profile_of(case_id) in self.profile
 
     @property
     def option_texts(self) -> dict[str, str]:

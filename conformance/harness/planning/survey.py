@@ -1,6 +1,7 @@
 """All that planning needs torch, an adapter or a shim for. Another process finds it out, and sends it as data."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from conformance.harness.errors import Unavailable, describe
@@ -9,6 +10,12 @@ from conformance.harness.execution.jobs import Job, Key
 from conformance.harness.planning.digests import code_digests
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Environment, TargetInfo
+
+
+@dataclass
+class ShimFacts:
+    needs: list[str]
+    targets: list[str]  # the globs of those on which it claims cases
 
 
 @dataclass
@@ -22,6 +29,7 @@ class Survey:
     code: dict[str, str]  # digests of the code that verdicts depend on
     facts: dict[str, Any] = field(default_factory=dict)  # the fields of the report that a corpus decides
     notes: list[str] = field(default_factory=list)
+    shim_facts: dict[str, ShimFacts] = field(default_factory=dict)
 
 
 def survey(settings: Settings) -> Survey:
@@ -46,5 +54,11 @@ def survey_here(settings: Settings) -> Survey:
         [environment.describe_target(reference, target, settings.level) for reference, target in targets.items()],
         [shim.name for shim in applied],
         set(catalog()),
-        code_digests(),
+        code_digests(
+            *(Path(source) for model in settings.model if (source := model.rpartition(":")[0]).endswith(".py"))
+        ),
+        shim_facts={
+            shim.name: ShimFacts(list(shim.needs), [glob for claim in shim.claims for glob in claim.targets])
+            for shim in applied
+        },
     )

@@ -15,6 +15,7 @@ from conformance.harness.execution.isolation import Isolator
 from conformance.harness.execution.jobs import Job
 from conformance.harness.files import PACKAGE
 from conformance.harness.planning.plan import Plan
+from conformance.harness.results.editions import MODELS
 from conformance.harness.results.report import Result
 from conformance.harness.results.text import explain
 from conformance.harness.results.verdicts import Verdict
@@ -94,10 +95,10 @@ class Runner:
         self.isolator = Isolator(self.plan.settings.forks, self.plan.folder)
         self.by_topic: dict[str, list[Job]] = defaultdict(list)
         for job in self.plan.jobs:
-            self.by_topic[job.case.rpartition("/")[0]].append(job)
+            self.by_topic["model/model" if job.case.startswith(MODELS) else job.case.rpartition("/")[0]].append(job)
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        for name in sorted({name for case in self.plan.case_ids for name in case.split("/")[:2]}):
+        for name in sorted({name for case in (*self.plan.case_ids, "model") for name in case.split("/")[:2]}):
             config.addinivalue_line("markers", f"{name}: a suite or topic of rnn-conformance")
         if getattr(config.option, "maxschedchunk", 0) is None:
             config.option.maxschedchunk = 1  # or xdist would hand all the slowest cases to its first worker

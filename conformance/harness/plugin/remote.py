@@ -65,7 +65,7 @@ def _main(workers: list[str]) -> None:
     arguments = [f"--config-file={os.devnull}", f"--rootdir={PACKAGE}", "--noconftest", "--assert=plain", "--tb=line"]
     arguments += ["-p", "rnn_conformance_plugin", "-p", "xdist", "-p", "no:cacheprovider", "-p", "no:tmpdir"]
     # By module, since xdist refuses to send a path that it has not copied.
-    arguments += ["--pyargs", *(f"conformance.{suite}" for suite in SUITES)]
+    arguments += ["--pyargs", *(f"conformance.{suite}" for suite in (*SUITES, "model"))]
     pytest.main([*arguments, "--dist=load", *(f"--tx={spec}" for spec in workers)], plugins=[runner, _Relay(lines)])
 
 

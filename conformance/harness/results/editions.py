@@ -14,6 +14,7 @@ FOLDER = FIXTURES / "editions"
 # Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
 DRAWN = "rnn/properties/drawn-"
 PROGRAMS = "rnn/programs/"  # likewise, any program of the grammar
+MODELS = "model/"  # and the cases of a user's own model
 
 
 class Listed(NamedTuple):
@@ -30,11 +31,11 @@ def listed() -> dict[str, Listed]:
 
 def is_drawn(case_id: str) -> bool:
     """Whether the id may name a case that the catalogue does not list."""
-    return case_id.startswith((DRAWN, PROGRAMS))
+    return case_id.startswith((DRAWN, PROGRAMS, MODELS))
 
 
 def edition_of(case_id: str) -> int:
-    return 1 if case_id.startswith(DRAWN) else listed().get(case_id, Listed(CURRENT)).edition
+    return 1 if case_id.startswith((DRAWN, MODELS)) else listed().get(case_id, Listed(CURRENT)).edition
 
 
 def profile_of(case_id: str) -> str | None:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from conformance.harness.devices import device_type
 from conformance.harness.errors import UsageError
 from conformance.harness.files import FIXTURES, read_toml, validated
+from conformance.harness.results.editions import PROGRAMS
 from conformance.harness.results.globs import check_glob, matches
 from conformance.harness.results.report import Environment, Expected, Result
 from conformance.harness.results.verdicts import Stage, Verdict
@@ -64,6 +65,10 @@ class Expectation(_Table):
     device: Words = Field(default=[], description="Types of device: one of those named, and none with a leading !.")
     axes: dict[str, Values] = Field(default={}, description="For each of these axes, the values that a case may have.")
     message: Pattern | None = Field(default=None, description="A regular expression that the message must contain.")
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(**self.model_dump(include=set(Expected.model_fields)))
 
     def covers(self, case: str, target: str, axes: Mapping[str, Any]) -> bool:
         suits = all(
@@ -132,7 +137,21 @@ class Expectations(BaseModel):
         """The first entry that matches. If it goes by axes, so do all such: any fault of a program may show first."""
         found = [entry for entry in self.entries if entry.covers(case, target, axes)]
         found = [entry for entry in found if entry.axes] if found and found[0].axes else found[:1]
-        return [Expected(**entry.model_dump(include=set(Expected.model_fields))) for entry in found]
+        return [entry.expected for entry in found]
+
+    def explaining(self, result: Result, route: str, parts: Sequence[Mapping[str, Any]]) -> Expectation | None:
+        """The known fault of that built-in route behind a failure of a user's model, whose RNNs have these axes.
+
+        The entries for generated programs go by axes alone, and so hold for any model. They come second.
+        """
+        blocked, added = result.verdict == Verdict.BLOCKED, {"drops": result.axes.get("drops")}
+        for entry in sorted(self.entries, key=lambda entry: not matches(result.case, *entry.case)):
+            same = entry.stage == result.stage and (entry.verdict == result.verdict or blocked)
+            cases = [result.case, *[PROGRAMS + "any"] * bool(entry.axes)]
+            covers = any(entry.covers(case, route, {**axes, **added}) for case in cases for axes in parts)
+            if same and covers and re.search(entry.message or "", result.message):
+                return entry
+        return None
 
     def judge(self, result: Result, must_pass: bool = False) -> Result:
         """The result with what was expected of it, and whether it differs. A skipped case tells nothing."""

@@ -8,6 +8,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from conformance.harness.files import read_json, validated, write_atomically
+from conformance.harness.results.editions import MODELS
+from conformance.harness.results.trial import case_id
 from conformance.harness.results.verdicts import Level, Score, Stage, Verdict
 
 OPERATORS = "operators/"
@@ -52,6 +54,10 @@ class Result(BaseModel):
     @property
     def topic(self) -> str:
         return self.case.rpartition("/")[0]
+
+    @property
+    def of_model(self) -> bool:
+        return self.case.startswith(MODELS)
 
 
 class Cause(BaseModel):
@@ -111,6 +117,7 @@ class Report(BaseModel):
     targets: list[TargetInfo] = []
     shims: list[str] = []
     shim_references: list[str] = Field(default=[], description="What to pass to --shim.")
+    models: list[str] = Field(default=[], description="What to pass to --model.")
     corpus: str | None = Field(default=None, description="The folder that the cases were replayed from.")
     supplied: str | None = Field(default=None, description="The folder of results, if they were made elsewhere.")
     notes: list[str] = []
@@ -143,6 +150,8 @@ class Report(BaseModel):
                 ["rnn-conformance", "judge", self.corpus, self.supplied, "--name", result.target, "--case", result.case]
             )
         words = ["rnn-conformance", "run", "--target", reference, "--case", result.case]
+        models = [model for model in self.models if result.case.startswith(case_id(model, ""))]
+        words += [word for model in models for word in ("--model", model)]
         words += [word for reference in self.shim_references for word in ("--shim", reference)]
         words += [f"--option={name}={value}" for name, value in self.environment.options.items()]
         if self.corpus:

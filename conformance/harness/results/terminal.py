@@ -127,7 +127,7 @@ def _print_scores(console: Console, report: Report) -> None:
                 table.add_row(apart, *(str(getattr(total, apart)) for total in totals))
         console.print(table)
     if any(topic.endswith("*") for topic in topics):
-        console.print("* drawn cases and open questions, reported apart from the scores\n")
+        console.print("* drawn cases, open questions and users' models, reported apart from the scores\n")
 
 
 def _fit(names: list[str], width: int) -> list[list[str]]:

@@ -29,7 +29,8 @@ def explain(report: Report, result: Result) -> str:
         expected = result.expected
         stage = f" ({expected.stage})" if expected.stage else ""
         saying = f", saying /{expected.message}/" if expected.message else ""
-        label = f"expected {expected.verdict}{stage}{saying}" if result.differs else "known"
+        label = f"expected {expected.verdict}{stage}{saying}"
+        label = "known" if known_reason(result) or not result.differs else label
         lines.append(f"{label}: {expected.reason} {expected.link or ''}".rstrip())
     if result.new:
         lines.append("new: the baseline is of an earlier edition than this case; --update-baseline records it")
@@ -38,7 +39,8 @@ def explain(report: Report, result: Result) -> str:
 
 
 def known_reason(result: Result) -> str | None:
-    if result.expected and not result.differs and not result.expected.from_baseline:
+    """A known fault explains the failure of a user's model, which still fails the run."""
+    if result.expected and not result.expected.from_baseline and (not result.differs or result.of_model):
         return printable(result.expected.reason)
     return None
 
@@ -47,7 +49,11 @@ def gist(result: Result) -> str:
     """The first line of its message, without its numbers. That of wrong values would say no more than this."""
     if result.verdict == Verdict.WRONG and result.error is not None:
         return "The values are off."
-    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", result.message.partition("\n")[0]))[:200]
+    return without_numbers(result.message)
+
+
+def without_numbers(message: str) -> str:
+    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", message.partition("\n")[0]))[:200]
 
 
 def cause_line(cause: Cause) -> str:

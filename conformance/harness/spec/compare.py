@@ -59,16 +59,17 @@ def tolerance(dtype: torch.dtype, precision: torch.dtype | None = None, gradient
 
 def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
     """Its values, under the name of its dtype, or of `floats` if it is of floating point."""
-    values = tensor.detach().cpu()
+    values = tensor.detach().cpu().to_dense()
     if tensor.is_floating_point():
         return Array(values.double().numpy(force=True), dtype_name(floats or tensor.dtype))
     return Array(values.numpy(force=True), dtype_name(tensor.dtype))
 
 
 def true_arrays(truth: Truth) -> list[Array]:
-    pairs = zip(leaves(truth.values), chain(truth.sums, repeat(Sum())), strict=False)
+    sums, dtypes = chain(truth.sums, repeat(Sum())), truth.dtypes or repeat(truth.dtype)
     return [
-        replace(as_array(tensor, truth.dtype), growth=added.factor * _growth(truth, added)) for tensor, added in pairs
+        replace(as_array(tensor, dtype), growth=added.factor * _growth(truth, added))
+        for tensor, added, dtype in zip(leaves(truth.values), sums, dtypes, strict=False)
     ]
 
 

@@ -106,7 +106,7 @@ MISTAKES: dict[str, tuple[Sequence[str], Callable[[str], Recurrence]]] = {
 
 def mistaken_results(oracle: Oracle, inputs: Sequence[Tensor]) -> dict[str, list[Array]]:
     """By mistake. There are none for a large call."""
-    if sum(tensor.numel() for tensor in leaves(inputs) if isinstance(tensor, Tensor)) > _MOST_ELEMENTS:
+    if oracle.keeps_state or sum(x.numel() for x in leaves(inputs) if isinstance(x, Tensor)) > _MOST_ELEMENTS:
         return {}
     right = [(vars(m), vars(m)["recurrence"]) for m in oracle.module.modules() if "recurrence" in vars(m)]
     found = {}

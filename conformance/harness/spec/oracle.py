@@ -1,6 +1,6 @@
 """The oracle: what a model must return, computed in float64 from the documented equations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,10 +33,16 @@ class Truth:
     precision: torch.dtype | None = None  # the dtype that the arithmetic may use, if it is coarser than `dtype`
     oracle: "Oracle | None" = field(default=None, compare=False)  # which gave these results, and can judge more
     sums: Sequence[Sum] = ()  # for each value, where its limit is to allow for a long one
+    dtypes: Sequence[torch.dtype] = ()  # for each value, where they differ. `dtype` is then the coarsest in use
 
 
 class Oracle:
     """A snapshot of a model. Take it before a target sees the model, so that no target can alter the truth."""
+
+    #: Makes other inputs like these, for a model that does not take just any.
+    vary: Callable[[tuple[Tensor, ...]], tuple[Tensor, ...]] | None = None
+    #: Whether a call that the target did not get too would put it out of step.
+    keeps_state = False
 
     def __init__(
         self,

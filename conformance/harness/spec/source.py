@@ -1,10 +1,13 @@
-"""A model as a pickle, with the source of the classes that it needs from this package."""
+"""Modules made from source, and a model as a pickle with the source of the classes that it needs from us."""
 
+import hashlib
 import inspect
 import io
+import linecache
 import pickle
+import sys
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -20,6 +23,17 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 """
+
+
+def module_of(text: str) -> ModuleType:
+    """A module whose source `inspect`, tracebacks and `repro` can read."""
+    name = f"conformance.generated_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = file = f"{name.rpartition('.')[2]}.py"
+        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+        exec(compile(text, file, "exec"), vars(module))
+    return sys.modules[name]
 
 
 def _is_ours(value: Any) -> bool:

@@ -6,6 +6,7 @@ in the method order, so a subclass that calls `super().forward` reaches ours.
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from conformance.harness.spec.equations import Recurrence, State, Weights
 from conformance.harness.spec.packing import packed_like, unpacked
+from conformance.harness.spec.trees import leaves
 
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
@@ -89,13 +91,29 @@ def substitute(model: nn.Module, recurrence: Callable[[str], Recurrence] = Recur
             vars(module)["recurrence"] = recurrence(kind_of(module))
 
 
-def twin(model: nn.Module) -> nn.Module:
-    """A float64 copy of `model` on the CPU that computes by our equations."""
+def duplicate(model: nn.Module) -> nn.Module:
+    """A deep copy. What cannot be copied, such as a lock or an open file, is shared."""
     # Pruning and weight_norm leave computed weights on a module, which deepcopy refuses; their hooks renew them.
     held = [value for module in model.modules() for value in vars(module).values()]
     held += [item for value in held if isinstance(value, list) for item in value]
     memo: dict[int, Any] = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     with torch.no_grad():
-        result = copy.deepcopy(model, memo)
-    substitute(result)
+        with suppress(TypeError, RuntimeError):
+            return copy.deepcopy(model, dict(memo))
+        for value in (value for value in held if not _holds_modules(value)):
+            try:
+                copy.deepcopy(value, dict(memo))
+            except (TypeError, RuntimeError):
+                memo[id(value)] = value
+        return copy.deepcopy(model, memo)
+
+
+def _holds_modules(value: Any) -> bool:
+    parts = leaves(list(value.values()) if isinstance(value, dict) else value)
+    return any(isinstance(getattr(part, "__self__", part), nn.Module) for part in parts)
+
+
+def twin(model: nn.Module) -> nn.Module:
+    """A float64 copy of `model` on the CPU that computes by our equations."""
+    substitute(result := duplicate(model))
     return result.cpu().to(torch.float64)

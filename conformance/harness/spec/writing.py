@@ -1,30 +1,18 @@
 """A recipe's model as ordinary PyTorch source. That very text is what runs, and what a failure shows."""
 
-import hashlib
-import linecache
-import sys
 import textwrap
 from collections.abc import Iterator
-from types import ModuleType
 
 from torch import nn
 
 from conformance.harness.spec.grammar import TRANSFORMS, Recipe
-from conformance.harness.spec.source import IMPORTS
+from conformance.harness.spec.source import IMPORTS, module_of
 
 _CLASSES = {"tanh": "RNN", "relu": "RNN", "gru": "GRU", "lstm": "LSTM", "lstmp": "LSTM"}
 
 
 def model_class(recipe: Recipe) -> type[nn.Module]:
-    """In a module of its own, whose source `inspect`, tracebacks and `repro` can read."""
-    text = f"{IMPORTS}\n\n{model_source(recipe)}\n"
-    name = f"conformance.generated_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = file = f"{name.rpartition('.')[2]}.py"
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-        exec(compile(text, file, "exec"), vars(module))
-    return sys.modules[name].Model
+    return module_of(f"{IMPORTS}\n\n{model_source(recipe)}\n").Model
 
 
 def model_source(recipe: Recipe) -> str:

@@ -21,6 +21,34 @@ Run = Callable[..., Any]
 Dims = Sequence[Mapping[int, str]]
 
 
+class Size(str):
+    """The name of a size that a user declared dynamic: `scale * root + offset`, for a root within its bounds."""
+
+    root: str
+    hint: str | None = None  # AUTO or DYNAMIC, if the user gave that in place of a name
+    low: int | None = None
+    high: int | None = None
+    scale, offset = 1, 0
+
+    @classmethod
+    def of(cls, root: str, **facts: Any) -> "Size":
+        if isinstance(root, Size):
+            return root
+        scale, offset = facts.get("scale", 1), facts.get("offset", 0)
+        size = cls(f"{scale}*" * (scale != 1) + root + f"{offset:+}" * bool(offset))
+        vars(size).update(facts, root=root)
+        return size
+
+    def allows(self, root: int) -> bool:
+        return (self.low or 0) <= root <= (self.high or root)
+
+    def dim(self) -> Any:
+        if self.hint:
+            return getattr(torch.export.Dim, self.hint)
+        dim: Any = torch.export.Dim(self.root, min=self.low, max=self.high)
+        return dim if (self.scale, self.offset) == (1, 0) else self.scale * dim + self.offset
+
+
 @dataclass
 class Program:
     """What `Target.build` may return in place of a bare callable, to tell more about it."""

@@ -69,7 +69,7 @@ class CompileTarget(Target):
             recorder.executed.clear()
             with compat.allow_rnn() if allow_rnn else nullcontext():
                 results = compiled(*inputs)
-            if evidence and not any(graph.rnn_nodes for graph in recorder.executed):
+            if evidence and not any(graph.captured for graph in recorder.executed):
                 uncaptured.append("no compiled graph holds the RNN, so eager PyTorch ran it")
             return results
 

@@ -16,7 +16,7 @@ from conformance.harness.results.outcome import stages
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Need
 from conformance.harness.targets.arrays import flat_results
-from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target, checked_run
+from conformance.harness.targets.base import Dims, Inputs, Program, Run, Size, Target, checked_run
 from conformance.harness.targets.graphs import from_program
 from conformance.harness.targets.routes import ArtifactRoute
 
@@ -27,7 +27,7 @@ def dynamic_shapes(dims: Dims) -> tuple[dict[int, Any], ...] | None:
     """`dims` as `torch.export` spells them."""
     if not any(dims):
         return None
-    named = {name: torch.export.Dim(name) for axes in dims for name in axes.values()}
+    named = {name: Size.of(name).dim() for axes in dims for name in axes.values()}
     return tuple({axis: named[name] for axis, name in axes.items()} for axes in dims)
 
 
@@ -67,7 +67,7 @@ class ExportRoute(ArtifactRoute[Exported]):
         return Exported(program, inputs)
 
     def load(self, artifact: Exported) -> Program:
-        captured = from_program(artifact.program).rnn_nodes
+        captured = from_program(artifact.program).captured
         stages.enter(Stage.LOWER)
         program = self.lower(artifact.program, artifact.example)
         if not captured:

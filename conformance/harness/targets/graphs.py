@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,17 @@ from torch.fx import GraphModule
 _RNN_OPERATOR = re.compile(r"(^|_)(lstm|gru|rnn)($|_)", re.IGNORECASE)
 _PRODUCTS = {"matmul", "gemm", "einsum", "linear", "addmm", "mm"}
 _RNN_FLAGS = ("has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first")
+_expects_rnn = ContextVar("expects_rnn", default=True)
+
+
+@contextmanager
+def expecting_rnn(expected: bool) -> Iterator[None]:
+    """For a model that calls no RNN operator, any operator in a graph shows that it was captured."""
+    token = _expects_rnn.set(expected)
+    try:
+        yield
+    finally:
+        _expects_rnn.reset(token)
 
 
 @dataclass(frozen=True)
@@ -34,9 +47,13 @@ class Graph:
         return [node for node in self.nodes if is_rnn_operator(node.op)]
 
     @property
+    def captured(self) -> bool:
+        return bool(self.rnn_nodes if _expects_rnn.get() else self.nodes)
+
+    @property
     def computes(self) -> bool:
         """Whether it holds an RNN, whole or unrolled. Without a product, the example's results were folded into it."""
-        return any(is_rnn_operator(node.op) or node.op.lower() in _PRODUCTS for node in self.nodes)
+        return self.captured or any(node.op.lower() in _PRODUCTS for node in self.nodes)
 
 
 def is_rnn_operator(name: str) -> bool:

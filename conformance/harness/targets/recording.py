@@ -14,7 +14,7 @@ from conformance.harness.spec.grammar import UPDATE
 from conformance.harness.spec.oracle import Truth
 from conformance.harness.spec.source import save_model
 from conformance.harness.spec.trees import copies, replicas
-from conformance.harness.targets.base import Dims, Inputs, Program, Target
+from conformance.harness.targets.base import Dims, Inputs, Program, Size, Target
 from conformance.harness.targets.built import Built, Cotangents, Observer
 from conformance.harness.targets.onnx import OnnxFile
 from conformance.harness.targets.subject import Subject
@@ -27,8 +27,13 @@ class _Record(Observer):
 
     def __init__(self, example: Inputs, dims: Dims, save: Callable[["_Record"], None]) -> None:
         self.steps: list[dict[str, Any]] = []
-        self.data = {"example": copies(example), "dims": [dict(axes) for axes in dims], "steps": self.steps}
-        self.data["grad"] = torch.is_grad_enabled()  # type: ignore[assignment]
+        self.data = {
+            "example": copies(example),
+            "dims": [{axis: str(name) for axis, name in axes.items()} for axes in dims],
+            "sizes": {str(name): vars(Size.of(name)) for axes in dims for name in axes.values()},
+            "steps": self.steps,
+            "grad": torch.is_grad_enabled(),
+        }
         self.files: dict[str, bytes] = {}  # its model and artifact, while another build has the folder
         self._returned: dict[int, Any] = {}  # the results of each step that returned, by its place
         self._save = save
@@ -68,9 +73,9 @@ class _Record(Observer):
 class RecordingSubject(Subject):
     """Its folder always holds the build that was last acted on."""
 
-    def __init__(self, target: Target, folder: Path) -> None:
+    def __init__(self, target: Target, folder: Path, save: Callable[[Any, Path], None] = save_model) -> None:
         super().__init__(target)
-        self._folder = folder
+        self._folder, self._save_model = folder, save
         self._records: list[_Record] = []
         self._shown: _Record | None = None
         self._building = False
@@ -91,7 +96,7 @@ class RecordingSubject(Subject):
         self._show(self._records[-1])
         self._building = True
         with suppress(Exception):  # the exported file may be enough
-            save_model(model, self._folder)
+            self._save_model(model, self._folder)
 
     def build(self, model: nn.Module, inputs: Inputs, dynamic: Dims = ()) -> Built:
         self._start(model, inputs, dynamic)

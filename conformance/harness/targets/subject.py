@@ -57,7 +57,7 @@ class Subject:
             program = replace(program, run=lambda *tensors, run=program.run: as_tensors(run(*tensors)))
         with torch.no_grad():
             for name, buffer in [*model.named_buffers(), *(program.module or model).named_buffers()]:
-                if name in before and not torch.equal(buffer, before[name]):
+                if name in before and buffer.shape == before[name].shape and not torch.equal(buffer, before[name]):
                     buffer.copy_(before[name])
         return self.keep(model, program)
 

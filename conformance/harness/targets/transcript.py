@@ -90,9 +90,8 @@ class Transcript(Subject, Observer):
             return
         steps.append(Step(do="check", of=number))
         if not results:
-            results.extend(
-                end.to(truth.dtype if end.is_floating_point() else end.dtype, copy=True) for end in leaves(truth.values)
-            )
+            ends = zip(leaves(truth.values), true_arrays(truth), strict=True)
+            results.extend(end.to(getattr(torch, array.dtype), copy=True) for end, array in ends)
             self._write_truth(self._script.calls[number], results, truth)
 
     def _write_truth(self, call: Call, rounded: list[torch.Tensor], truth: Truth) -> None:

@@ -76,6 +76,8 @@ class _Repetition:
 
     def _other_inputs(self) -> Inputs:
         """Of the same kind and size: numbers change their signs at random, and tokens their places. Lengths stay."""
+        if self._oracle and self._oracle.vary:
+            return self._oracle.vary(self._call.inputs)
         return mapped(self._varied, replicas(self._call.inputs))
 
     def _varied(self, tensor: Tensor) -> Tensor:

@@ -36,6 +36,9 @@ def write_corpus(settings: Settings, exporter: str, opset: int | None, workers: 
     ensure_writable(out.with_name(f".{out.name}.new"))
     plan = make_plan(settings.model_copy(update={"target": [f"{CONTROLS}:{controls_for(exporter)[0]}"]}))
     facts = apart(_facts, [job.case for job in plan.jobs], seconds=settings.timeout)
+    for job in plan.jobs:
+        if job.facts:
+            facts[job.case] = {"smoke": True, "dynamic": job.axes["dynamic"], **job.facts.model_dump(exclude={"axes"})}
     with interruptible(), tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         (new := Path(scratch, "new")).mkdir()
         jobs = [job.but(transcribe=str(new), opset=opset, vendor=False, plug_ins=False) for job in plan.jobs]

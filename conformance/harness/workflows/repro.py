@@ -13,6 +13,7 @@ from conformance.harness.execution.apart import apart
 from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
 from conformance.harness.execution.jobs import Job
 from conformance.harness.files import PACKAGE, ensure_writable, write_atomically
+from conformance.harness.loading import module_name
 from conformance.harness.planning.plan import make_plan
 from conformance.harness.planning.settings import Settings
 from conformance.harness.processes import end_family, ending
@@ -45,14 +46,17 @@ def write_repro(settings: Settings) -> tuple[Result, bool, str]:
     if out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty, and its files could be lost. Choose another folder.")
     plan = make_plan(settings)
-    if len(plan.jobs) != 1:
+    if len(plan.jobs) != 1 and not all(job.model for job in plan.jobs):
         raise UsageError(f"'{settings.case[0]}' selects {len(plan.jobs)} cases. Give one case id.")
     route = apart(_describe_route, plan.jobs[0].reference, seconds=settings.timeout)
     ensure_writable(out / "repro.py")
-    with tempfile.TemporaryDirectory() as scratch, Isolator(settings.forks) as isolator:
-        job = plan.jobs[0].but(record=scratch, controls=[], unsupported=None)
-        result = isolator.run(job)
-        if result.verdict in (Verdict.PASS, Verdict.SKIPPED):
+    with tempfile.TemporaryDirectory() as folder, Isolator(settings.forks) as isolator:
+        for planned in plan.jobs:
+            scratch = tempfile.mkdtemp(dir=folder)
+            result = isolator.run(job := planned.but(record=scratch, controls=[], unsupported=None))
+            if result.verdict.counts_against:
+                break
+        else:
             raise UsageError(f"There is no failure to show: {headline(result)}.")
         _write_script(job, result, plan.report, route, Path(scratch))
         shutil.copytree(scratch, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
@@ -103,8 +107,14 @@ def _write_script(job: Job, result: Result, report: Report, route: dict[str, str
     shutil.copyfile(PACKAGE / "harness" / "results" / "comparison.py", folder / "suite" / "comparison.py")
     if route["route"] == "onnx" and route["module"]:
         shutil.copyfile(PACKAGE / "harness" / "runtimes.py", folder / "suite" / "runtimes.py")
+    source, _, function = (job.model or "").rpartition(":")
+    if needs_model and source.endswith(".py"):
+        shutil.copyfile(source, folder / "user_model.py")
     script = render(
         "repro.py.txt",
+        function=function,
+        source="user_model" if source.endswith(".py") else source,
+        pickled_as=module_name(Path(source).resolve()) if source.endswith(".py") else source,
         **{"backend": "", **route},
         summary=ascii(f"{headline(result)}\n{result.message}\n{versions(report)}"),
         needs_model=needs_model,

@@ -73,6 +73,7 @@ def judge(question: dict[str, Any]) -> list[dict[str, Any]]:
 
     try:
         from conformance.harness.execution.scheduler import Scheduler, worker_count
+        from conformance.harness.planning.models import examine, fitted
         from conformance.harness.planning.settings import Settings
         from conformance.harness.planning.survey import survey_here
     except Exception as error:
@@ -80,7 +81,8 @@ def judge(question: dict[str, Any]) -> list[dict[str, Any]]:
     workers = worker_count(question.pop("workers"))
     settings = Settings.parse(**question)
     with Scheduler(settings.forks, workers) as scheduler:
-        return [result.model_dump(mode="json") for result in scheduler.run(survey_here(settings).jobs)]
+        jobs = fitted(survey_here(settings).jobs, examine(settings, scheduler), settings)
+        return [result.model_dump(mode="json") for result in scheduler.run(jobs)]
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from conformance.harness.errors import UsageError
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.saved_case import SavedCase
+from conformance.harness.results.trial import case_id
 from conformance.harness.results.verdicts import Verdict
 
 
@@ -21,6 +22,7 @@ class Question(BaseModel):
     package: str = "torch"
     target: str | None = None
     cases: list[str] = []
+    models: list[str] = []
     script: str | None = None
     shims: list[str] = []
     options: list[str] = []
@@ -32,17 +34,17 @@ class Question(BaseModel):
     @classmethod
     def from_options(cls, given: Mapping[str, Any]) -> "Question":
         """From the parameters of `bisect` or `check`, where a repeatable option is named in the singular."""
-        lists = {f"{name}s": given[name] or [] for name in ("case", "shim", "option")}
+        lists = {f"{name}s": given.get(name) or [] for name in ("case", "model", "shim", "option")}
         return cls.model_validate({**given, **lists})
 
     def checked(self) -> "Question":
         """Find the mistakes that need no torch to be found."""
-        if self.script and (self.target or self.cases or self.shims or self.options):
+        if self.script and (self.target or self.cases or self.models or self.shims or self.options):
             raise UsageError(
-                "--script takes the place of --target, --case, --shim and --option. Give one or the other."
+                "--script takes the place of --target, --case, --model, --shim and --option. Give one or the other."
             )
-        if not self.script and not (self.target and self.cases):
-            raise UsageError("Give --target and --case, or a script of your own with --script.")
+        if not self.script and not (self.target and (self.cases or self.models)):
+            raise UsageError("Give --target and --case or --model, or a script of your own with --script.")
         _ = Settings.parse(**self.settings(self.cases)).option_texts
         if missing := [file for file in self._files() if not file.is_file()]:
             raise UsageError(f"There is no file {missing[0]}.")
@@ -55,11 +57,16 @@ class Question(BaseModel):
         return self
 
     def settings(self, cases: list[str]) -> dict[str, Any]:
-        chosen = {"target": [self.target] if self.target else [], "case": cases, "shim": self.shims}
+        chosen = {
+            "target": [self.target] if self.target else [],
+            "case": cases,
+            "model": self.models,
+            "shim": self.shims,
+        }
         return {**chosen, "option": self.options, **self.model_dump(include={"level", "device", "seed", "timeout"})}
 
     def _files(self) -> list[Path]:
-        sources = [reference.rpartition(":")[0] for reference in (self.target or "", *self.shims)]
+        sources = [reference.rpartition(":")[0] for reference in (self.target or "", *self.models, *self.shims)]
         names = [name for name in sources if name.endswith(".py")] + [
             c for c in self.cases if c.lower().endswith(".json")
         ]
@@ -77,12 +84,18 @@ class Question(BaseModel):
             words += ["--script", os.path.abspath(self.script)]
         else:
             words += ["--target", _anchored(self.target or ""), "--case", self._saved_file(case) or case]
+        words += [
+            word
+            for model in self.models
+            if case.startswith(case_id(model, ""))
+            for word in ("--model", _anchored(model))
+        ]
         words += ["--package", self.package] * (self.package != "torch")
         words += [word for shim in self.shims for word in ("--shim", _anchored(shim))]
         words += [f"--option={option}" for option in self.options]
         others = self.model_dump(include={"device", "seed", "timeout"}, exclude_none=True)
         command = shlex.join([*words, *(f"--{name}={value}" for name, value in others.items())])
-        if any(map(_is_module_here, (self.target or "", *self.shims))):
+        if any(map(_is_module_here, (self.target or "", *self.models, *self.shims))):
             return f'env PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(os.getcwd())} {command}'
         return command
 

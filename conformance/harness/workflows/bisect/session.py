@@ -37,7 +37,7 @@ def bisect_builds(
     dry_run: bool,
 ) -> int:
     """The exit status: 1 if the verdict is flaky."""
-    if question.target or question.cases or question.script or not dry_run:
+    if question.target or question.cases or question.models or question.script or not dry_run:
         question.checked()
     worker_count(workers)
     console, log = plain_console(soft_wrap=True), plain_console(soft_wrap=True, stderr=True)

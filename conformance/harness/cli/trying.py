@@ -1,0 +1,27 @@
+"""The `try` command."""
+
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from conformance.harness.cli import options
+
+
+def try_model(
+    model: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="It returns (model, inputs[, dynamic_shapes]).")],
+    target: options.Targets = None,
+    option: options.BackendOptions = None,
+    workers: options.Workers = "auto",
+    timeout: options.Timeout = None,
+    device: options.Device = None,
+    seed: options.Seed = None,
+    out: options.OutFolder = None,
+) -> None:
+    """Run your own model on every route, without and with shims. Exits 1 if no shims make one of them work."""
+    from conformance.harness.planning.settings import Settings
+    from conformance.harness.workflows.trying import session
+
+    settings = Settings.parse(
+        model=[model], target=target, option=option, timeout=timeout, device=device, seed=seed, out=out
+    )
+    raise Exit(session.try_model(settings, workers))

@@ -1,0 +1,163 @@
+"""The truth about a user's model, with limits that follow how far eager PyTorch itself lies from it."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from conformance import shims
+from conformance.harness import compat
+from conformance.harness.results.comparison import Tolerance, compare
+from conformance.harness.spec.compare import as_array, tolerance
+from conformance.harness.spec.config import dtype_name
+from conformance.harness.spec.oracle import Oracle, Sum, Truth, differentiate, sources, widen
+from conformance.harness.spec.packing import pack_rows, pad_rows
+from conformance.harness.spec.trees import copies
+from conformance.harness.spec.twin import duplicate, twin
+from conformance.harness.targets.base import Inputs
+
+# By the dtype's size: how many times eager's own error a target may have, and the most that this may come to, as a
+# share of the values. A result that needs more is too sensitive to judge.
+_MARGINS = {2: (4, 1 / 4), 4: (16, 1 / 100), 8: (16, 1 / 100)}
+_MASK = 1e4
+
+
+class Basis(Enum):
+    ORACLE = auto()
+    EAGER = auto()  # where the oracle cannot follow the model
+    ORACLE_ALONE = auto()  # where eager's RNNs are wrong themselves, and so can set no limit
+
+
+@dataclass(frozen=True)
+class Terms:
+    basis: Basis
+    dtype: torch.dtype  # the coarsest that the model computes in
+    vary: Callable[[Inputs], Inputs] | None = None
+    keeps_state: bool = False
+
+
+class ModelOracle(Oracle):
+    """Of a flat model. Two eager copies run beside it: one as it is, and one whose weights are off by a rounding."""
+
+    def __init__(self, model: nn.Module, terms: Terms) -> None:
+        self._terms, self.dtype, self.precision = terms, terms.dtype, None
+        self.vary, self.keeps_state, self._names = terms.vary, terms.keeps_state, vars(model)["output_names"]
+        with shims.suspended():
+            self._eager = [duplicate(model).cpu(), _jittered(duplicate(model).cpu())]
+            self.module = self._eager[0] if terms.basis == Basis.EAGER else _wide_twin(model)
+        self._last: dict[nn.Module, tuple[Sequence[Tensor], Sequence[Tensor]]] = {}  # each one's inputs and results
+        #: The places of the last values for which no limit is both fair and of any use.
+        self.unsettled: list[int] = []
+
+    def renewed(self, model: nn.Module) -> Oracle:
+        return ModelOracle(model, self._terms)
+
+    def kink_distance(self, *inputs: Tensor) -> float:
+        """A real network has too many kinks to keep clear of."""
+        return math.inf
+
+    def __call__(self, *inputs: Tensor) -> Truth:
+        with shims.suspended():
+            for module in dict.fromkeys([self.module, *self._eager]):
+                with ExitStack() as stack:
+                    if module in self._eager:
+                        own: Sequence[Tensor] = copies([x.cpu() for x in inputs])
+                    else:
+                        own = widen(inputs)
+                        stack.enter_context(compat.packing_kernels(pack_rows, pad_rows))
+                        stack.enter_context(_Widening())
+                    self._last[module] = own, module(*own)
+        results = {module: results for module, (_, results) in self._last.items()}
+        return replace(self._truth(results, self._names, gradients=False), oracle=self)
+
+    def without_masks(self, results: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Truth] | None:
+        """The last results without their very large values, if they have any, and the truth about the rest.
+
+        A mask such as -1e9 sets the scale of its tensor, on which any error in the other values would vanish.
+        """
+        masks = [end.is_floating_point() & end.isfinite() & (end.double().abs() >= _MASK) for end in self._ends()]
+        if not any(mask.any() for mask in masks):
+            return None
+
+        def rest(ends: Sequence[Tensor]) -> tuple[Tensor, ...]:
+            return tuple(end.detach().cpu()[~mask] for end, mask in zip(ends, masks, strict=True))
+
+        found = {module: rest(ends) for module, (_, ends) in self._last.items()}
+        return rest(results), self._truth(found, self._names, gradients=False)
+
+    def _ends(self) -> Sequence[Tensor]:
+        return self._last[self._eager[0]][1]
+
+    @property
+    def differentiable(self) -> list[bool]:
+        """For each of the last results."""
+        return [end.requires_grad for end in self._ends()]
+
+    @property
+    def shapes(self) -> list[torch.Size]:
+        return [end.shape for end in self._ends()]
+
+    def decided(self, cotangents: list[Tensor | None]) -> list[Tensor | None]:
+        return [each if used else None for each, used in zip(cotangents, self.differentiable, strict=True)]
+
+    def gradients(self, inputs: Sequence[Tensor], cotangents: Sequence[Tensor | None]) -> Truth:
+        """Of the last call, which must not be made again if the model keeps a state."""
+        with shims.suspended():
+            found = {
+                module: tuple(differentiate(results, cotangents, sources(module, own)).values())
+                for module, (own, results) in self._last.items()
+            }
+        names = [f"the gradient of {name.removeprefix('model.')}" for name in self.sources(inputs)]
+        return self._truth(found, names, gradients=True)
+
+    def _truth(self, found: dict[nn.Module, Any], names: Sequence[str], gradients: bool) -> Truth:
+        values, (margin, most) = [value.detach() for value in found[self.module]], _MARGINS[self.dtype.itemsize]
+        own, allowed = Tolerance.of(dtype_name(self.dtype), gradients=gradients), tolerance(self.dtype, None, gradients)
+        peers = [] if self._terms.basis == Basis.ORACLE_ALONE else [found[module] for module in self._eager]
+        needed = [
+            margin * max((distance(peer[place], value, own.eps) for peer in peers), default=0)
+            for place, value in enumerate(values)
+        ]
+        self.unsettled = [place for place, limit in enumerate(needed) if limit * own.eps > most]
+        widest = (most if allowed.eps == own.eps else _MARGINS[2][1]) // (allowed.limit * allowed.eps)
+        sums = [Sum(factor=max(1, math.ceil(min(limit / own.limit, widest)))) for limit in needed]
+        dtypes = [value.dtype for value in found[self._eager[0]]]
+        return Truth(tuple(values), self.dtype, names, gradients, sums=sums, dtypes=dtypes)
+
+
+def distance(got: Tensor, wanted: Tensor, eps: float) -> float:
+    """The error in eps, as the comparison measures it, or infinity if it has no measure."""
+    comparison = compare([""], [as_array(got, torch.float64)], [as_array(wanted, torch.float64)], Tolerance(eps, 1))
+    return comparison.error if comparison.error is not None else math.inf if comparison.faults else 0
+
+
+def _jittered(model: nn.Module) -> nn.Module:
+    generator = torch.Generator().manual_seed(0)
+    for weight in (weight.detach() for weight in model.parameters() if weight.is_floating_point()):
+        noise = torch.rand(weight.shape, generator=generator, dtype=torch.float64) * 2 - 1
+        weight.copy_(weight * (1 + noise * torch.finfo(weight.dtype).eps / 2))
+    return model
+
+
+def _wide_twin(model: nn.Module) -> nn.Module:
+    wide = twin(model)
+    for attributes in map(vars, wide.modules()):
+        attributes.update({name: _widened(value) for name, value in attributes.items()})
+    return wide
+
+
+def _widened(value: Any) -> Any:
+    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
+class _Widening(TorchFunctionMode):
+    """Models make tensors of the default dtype, and cast to a fixed one. Here those become float64 again at once."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _widened(func(*args, **(kwargs or {})))

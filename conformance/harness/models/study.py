@@ -1,0 +1,254 @@
+"""A user's model, made ready for one case: its mode, the calls to judge, and what they are compared with."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from conformance import shims
+from conformance.harness.errors import Unavailable, describe
+from conformance.harness.models.draws import Draws
+from conformance.harness.models.flat import flat_model
+from conformance.harness.models.given import Given
+from conformance.harness.models.nesting import tensors_in
+from conformance.harness.models.oracle import Basis, ModelOracle, Terms
+from conformance.harness.models.watching import RnnCall, watch
+from conformance.harness.results.outcome import Mismatch
+from conformance.harness.spec.case import Case
+from conformance.harness.spec.compare import assert_conforms
+from conformance.harness.spec.oracle import Oracle
+from conformance.harness.spec.trees import copies
+from conformance.harness.spec.twin import duplicate
+from conformance.harness.targets.base import Dims, Inputs, Size
+
+
+class Inapplicable(Unavailable):
+    """The model cannot take this case. The text completes a sentence about it: "The model ..."."""
+
+
+class Study:
+    """Of the model in eval mode. Only copies of the user's model are ever called."""
+
+    def __init__(self, given: Given, generator: torch.Generator) -> None:
+        self.given, self.generator = given, generator
+        self.notes: list[str] = []
+        self.example: Inputs = tuple(x.detach() for x in given.example)
+        self.dims: Dims = ()
+        with shims.suspended():
+            self._inner = self._in_its_mode(duplicate(given.model))
+            self.model = flat_model(given, self._inner, self._results)
+            self.seen = watch(self.model, self.example)
+            dtype = max(self.seen.dtypes or {torch.float32}, key=lambda dtype: torch.finfo(dtype).eps)
+            self._terms = Terms(Basis.EAGER, dtype)
+            self._leave_out_unsettled()
+            self._choose_basis()
+            self.draws = Draws(self.example, self.seen, self._accepts, generator)
+            self._terms = replace(self._terms, vary=self.draws.like, keeps_state=self.keeps_state)
+            self.calls = self._choose_calls()
+
+    def oracle(self) -> ModelOracle:
+        return ModelOracle(self.model, self._terms)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._terms.dtype
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        """Those that a target must support."""
+        return {x.dtype for x in (*self.example, *self.model.parameters())}
+
+    def _in_its_mode(self, model: nn.Module) -> nn.Module:
+        return model.eval()
+
+    def _choose_calls(self) -> list[Inputs]:
+        if kept := [list(self.given.tensors)[place] for place in self.draws.kept]:
+            self.notes.append(f"These inputs cannot be redrawn safely, and are used as given: {', '.join(kept)}.")
+        if self.keeps_state:
+            self.notes.append("The model keeps a state between calls, which a route must keep too.")
+        calls = [self.draws.like(self.example), copies(self.example), self.draws.like(self.example)]
+        return calls if self._accepts(calls) else [copies(self.example)]
+
+    @cached_property
+    def _results(self) -> dict[str, Tensor]:
+        try:
+            result = flat_model(self.given, duplicate(self._inner))(*copies(self.example))
+        except BaseException as error:
+            raise Inapplicable(f"fails in eager PyTorch: {describe(error)}") from error
+        if not (results := dict(tensors_in(result, "result"))):
+            raise Inapplicable(f"returns no tensor, but {'None' if result is None else f'a {type(result).__name__}'}")
+        return results
+
+    def _leave_out_unsettled(self) -> None:
+        (oracle := self.oracle())(*self.example)
+        if paths := [list(self._results)[place] for place in oracle.unsettled]:
+            why = "random, or too sensitive to rounding"
+            if len(paths) == len(self._results):
+                raise Inapplicable(f"has no result that can be compared: each is {why}")
+            self.notes.append(f"These results are {why}, and are not compared: {', '.join(paths)}.")
+            self.model = flat_model(self.given, self._inner, {k: v for k, v in self._results.items() if k not in paths})
+
+    def _choose_basis(self) -> None:
+        self._terms = replace(self._terms, basis=Basis.ORACLE)
+        try:
+            if self._settles([self.example]):
+                return
+            why = "in float64 it gives other results"
+        except Exception as error:
+            why = f"in float64 it raises {describe(error).splitlines()[0]}"
+        else:
+            if not all(map(_is_right_in_eager, self.seen.rnns.values())):
+                self._terms = replace(self._terms, basis=Basis.ORACLE_ALONE)
+                self.notes.append("Eager PyTorch computes a plain RNN of this kind wrongly, and so sets no limit.")
+                return
+        self._terms = replace(self._terms, basis=Basis.EAGER)
+        self.notes.append(f"The oracle cannot follow this model, so results are compared with eager's: {why}.")
+
+    def _settles(self, calls: Sequence[Inputs]) -> bool:
+        """Whether these calls, in a row, have results that can be judged. Raises what the model raises."""
+        oracle = self.oracle()
+        return all(self._settles_once(oracle, inputs) for inputs in calls)
+
+    def _settles_once(self, oracle: ModelOracle, inputs: Inputs) -> bool:
+        ends = zip(oracle(*inputs).values, self.model.output_names, strict=True)  # type: ignore[arg-type]
+        new_nan = any(end.isnan().any() and not self._results[path].isnan().any() for end, path in ends)
+        return not oracle.unsettled and not new_nan
+
+    def _accepts(self, calls: Sequence[Inputs]) -> bool:
+        with suppress(Exception):
+            return self._settles(calls)
+        return False
+
+    @cached_property
+    def keeps_state(self) -> bool:
+        model = duplicate(self.model)
+        with suppress(Exception), torch.no_grad():
+            first = [end.clone() for end in model(*copies(self.example))]
+            torch.testing.assert_close(list(model(*copies(self.example))), first, equal_nan=True)
+            return False
+        return True
+
+    @property
+    def steps(self) -> int:
+        return self.seen.steps
+
+    def axes(self) -> list[dict[str, Any]]:
+        """Those of each RNN, in the order of their calls. A model without any has one entry."""
+        common = {"gradients": False, "dynamic": False, "keeps_state": self.keeps_state, "input": "dense"}
+        if self.seen.lengths:
+            common["input"] = "listed" if self.seen.functions["tolist"] else "unsorted"
+        if any("quantized" in name for name in self.seen.functions):
+            common["quantized"] = True
+        own = [{**call.config.axes, "module": "cell" if call.is_cell else "layers"} for call in self.seen.rnns.values()]
+        return [{**axes, **common} for axes in own or [{"module": "none"}]]
+
+
+class Resizing(Study):
+    """Of the model at other sizes than its example's."""
+
+    def _choose_calls(self) -> list[Inputs]:
+        dims = self.given.dims
+        calls, varied = self.draws.of_other_sizes(dims)
+        roots = {size.root: size for axes in dims for size in axes.values() if isinstance(size, Size)}
+        if not calls:
+            raise Inapplicable("takes no other size in eager PyTorch, within the bounds of its dynamic shapes")
+        if fixed := [root for root, size in roots.items() if root not in varied and not size.hint]:
+            self.notes.append(f"The model takes no other size in eager PyTorch for: {', '.join(fixed)}.")
+        free = varied | set(fixed)
+        self.dims = [{axis: size for axis, size in axes.items() if getattr(size, "root", "") in free} for axes in dims]
+        return calls
+
+    def axes(self) -> list[dict[str, Any]]:
+        with shims.suspended():
+            other = watch(self.model, self.calls[0])
+        layers = [(call, other.rnns.get(name, call)) for name, call in self.seen.rnns.items() if not call.is_cell]
+        found = {
+            "dynamic": True,
+            "dynamic_length": any(one.config.length != two.config.length for one, two in layers),
+            "python_loop": other.functions != self.seen.functions,
+        }
+        return [{**axes, **found} for axes in super().axes()]
+
+
+class Training(Study):
+    """Of the model in training mode, with its dropout off. With `dropout`, its RNNs have that rate if they had any."""
+
+    def __init__(self, given: Given, generator: torch.Generator, dropout: float = 0) -> None:
+        self._dropout = dropout
+        super().__init__(given, generator)
+
+    @property
+    def drops(self) -> bool:
+        return any(_drops(self.given.model.get_submodule(name)) for name in self.seen.rnns)
+
+    def _in_its_mode(self, model: nn.Module) -> nn.Module:
+        trains = any(weight.requires_grad for weight in model.parameters())
+        pairs = zip(self.example, self.given.example, strict=True)
+        self.example = tuple(
+            x.requires_grad_(y.requires_grad or (not trains and x.is_floating_point())) for x, y in pairs
+        )
+        for rnn in filter(_drops, model.modules()):
+            vars(rnn)["dropout"] = self._dropout
+        try:
+            for name in watch(flat_model(self.given, model.train()), self.example).random:
+                if not isinstance(module := model.get_submodule(name), nn.RNNBase):
+                    module.training = False
+        except Exception as error:
+            why = describe(error).splitlines()[0]
+            self.notes.append(f"Gradients are taken in eval mode, since training mode raises {why}.")
+            model.eval()
+        return model
+
+    def _settles_once(self, oracle: ModelOracle, inputs: Inputs) -> bool:
+        if not super()._settles_once(oracle, inputs) or not any(oracle.differentiable):
+            return False
+        gradients = oracle.gradients(inputs, self.cotangents(oracle))
+        return not oracle.unsettled and all(gradient.isfinite().all() for gradient in gradients.values)
+
+    def _leave_out_unsettled(self) -> None:
+        super()._leave_out_unsettled()
+        try:
+            (oracle := self.oracle())(*self.example)
+            why = "has gradients that are not finite, or too sensitive to rounding"
+            why = why if any(oracle.differentiable) else "has no result with a gradient"
+            settles = self._settles([self.example] * 2)
+        except Exception as error:
+            settles, why = False, f"cannot take two backward passes in eager PyTorch: {describe(error)}"
+        if not settles:
+            raise Inapplicable(why)
+
+    def cotangents(self, oracle: ModelOracle) -> list[Tensor | None]:
+        """For the oracle's last call, in values that every dtype holds exactly."""
+        drawn = [torch.randn(shape, generator=self.generator).mul(16).round().div(16) for shape in oracle.shapes]
+        return oracle.decided(list(drawn))
+
+    def _choose_calls(self) -> list[Inputs]:
+        return [self.draws.like(self.example), copies(self.example)]
+
+    @property
+    def steps(self) -> int:
+        return 3 * self.seen.steps
+
+    def axes(self) -> list[dict[str, Any]]:
+        return [{**axes, "gradients": True} for axes in super().axes()]
+
+
+def _drops(module: nn.Module) -> bool:
+    return isinstance(module, nn.RNNBase) and module.num_layers > 1 and module.dropout > 0
+
+
+def _is_right_in_eager(call: RnnCall) -> bool:
+    """A plain module like this one, with new weights, so that nothing of the user's bears on it."""
+    case = Case(config=call.config)
+    model, inputs = case.model(), case.inputs()
+    with suppress(Mismatch), torch.no_grad():
+        assert_conforms(model(*inputs), Oracle(model)(*inputs))
+        return True
+    return False
+
+
+STUDIES: dict[str, type[Study]] = {"values": Study, "gradients": Training, "dynamic": Resizing}

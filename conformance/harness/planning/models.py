@@ -1,0 +1,49 @@
+"""Fitting the jobs of a user's model to what it is. That is found out in a case's process, like any verdict."""
+
+import tempfile
+from pathlib import Path
+
+from conformance.harness.errors import HarnessError, Unavailable, UsageError
+from conformance.harness.execution.jobs import Job
+from conformance.harness.execution.scheduler import Scheduler
+from conformance.harness.planning.settings import Settings
+from conformance.harness.results.trial import ModelFacts, case_id
+from conformance.harness.results.verdicts import Verdict
+
+Examined = dict[str, ModelFacts]  # by reference
+
+
+def examine(settings: Settings, scheduler: Scheduler) -> Examined:
+    """Raises for a model that has no cases, with the one message that says why."""
+    return {reference: _examined(reference, settings, scheduler) for reference in settings.model}
+
+
+def _examined(reference: str, settings: Settings, scheduler: Scheduler) -> ModelFacts:
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "facts.json")
+        job = Job(case=case_id(reference, "values"), target="eager", reference="eager", model=reference)
+        job = job.but(inquiry="facts", answer=str(answer), seed=settings.seed, timeout=max(settings.timeout, 30))
+        (result,) = scheduler.run([job])
+        if result.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+            raise Unavailable(f"Cannot make the model of {reference} and run it in eager PyTorch: {result.message}")
+        if result.verdict != Verdict.PASS:
+            raise HarnessError(f"{reference} could not be examined: {result.message}")
+        facts = ModelFacts.model_validate_json(answer.read_bytes())
+    if facts.refusal:
+        raise (UsageError if facts.mistake else Unavailable)(facts.refusal)
+    return facts
+
+
+def fitted(jobs: list[Job], examined: Examined, settings: Settings) -> list[Job]:
+    """Without the cases that a model does not have, and with the axes and time limits of the others."""
+    found = []
+    for job in jobs:
+        if not job.model:
+            found.append(job)
+        elif facts := examined[job.model].cases.get(job.case):
+            sized = {"cost": job.cost * (0.5 + facts.steps / 16), "timeout": settings.time_limit(facts.steps)}
+            found.append(job.but(axes=facts.axes[0], facts=facts, **sized))
+    if not found:
+        notes = [note for facts in examined.values() for note in facts.notes if jobs[0].case in note]
+        raise UsageError(next(iter(notes), f"There is no case {jobs[0].case}, since the model has no dynamic shapes."))
+    return found

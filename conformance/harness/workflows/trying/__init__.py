@@ -1,0 +1,1 @@
+"""`try`: a user's model on every route, without and with shims."""

@@ -1,0 +1,134 @@
+"""The `try` command from start to end."""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console
+
+from conformance.harness.errors import HarnessError, UsageError
+from conformance.harness.execution.jobs import Job
+from conformance.harness.execution.scheduler import Scheduler, worker_count
+from conformance.harness.files import ensure_writable, write_atomically
+from conformance.harness.planning.logbook import Logbook
+from conformance.harness.planning.models import Examined, examine
+from conformance.harness.planning.plan import make_plan
+from conformance.harness.planning.settings import Settings
+from conformance.harness.processes import interruptible
+from conformance.harness.results import terminal
+from conformance.harness.results.report import Result
+from conformance.harness.results.text import gist, printable
+from conformance.harness.results.trial import Finding, Trial
+from conformance.harness.results.verdicts import Verdict
+from conformance.harness.workflows.trying.fewest import Fewest
+from conformance.harness.workflows.trying.rounds import Results, in_rounds
+from conformance.harness.workflows.trying.telling import print_trial
+from conformance.harness.workflows.trying.whose import whose
+
+_MANY_STEPS = 300
+
+
+def try_model(settings: Settings, workers: str) -> int:
+    """0 if every route works, with shims or without, and 1 if not."""
+    count, console, record = worker_count(workers), terminal.plain_console(soft_wrap=True), settings.out / "try.json"
+    ensure_writable(record)
+    try:
+        with interruptible(), ThreadPoolExecutor(2) as threads, Scheduler(settings.forks, count) as scheduler:
+            console.print(printable(f"Examining {settings.model[0]} in eager PyTorch"))
+            stock, shimmed = _logbooks(settings, scheduler, threads)
+            record.unlink(missing_ok=True)
+            _run(stock, shimmed, scheduler, console)
+            run = partial(_answers, scheduler, console)
+            needs = in_rounds({name: each.search() for name, each in _searches(stock, shimmed).items()}, run)
+            hopeless = [name for name, found in needs.items() if found is None]
+            with tempfile.TemporaryDirectory() as folder:
+                findings = _findings(stock, shimmed, hopeless, Path(folder), run)
+    except KeyboardInterrupt:
+        raise UsageError("Interrupted.") from None
+    trial = Trial(model=settings.model[0], notes=stock.report.notes, needs=needs, findings=findings)
+    write_atomically(record, trial.model_dump_json(indent=1) + "\n")
+    compiling = {
+        job.target for job in stock.plan.jobs if job.route in ("compile", "inductor") and job.target != "eager"
+    }
+    print_trial(console, trial, stock.report, shimmed.report, compiling)
+    console.print(printable(f"\nWrote try.json, stock/report.json and shimmed/report.json in {settings.out}."))
+    return int(bool(hopeless))
+
+
+def _logbooks(settings: Settings, scheduler: Scheduler, threads: ThreadPoolExecutor) -> list[Logbook]:
+    """Both are planned while the model is examined, once, by a worker that will run its cases."""
+    examined: Future[Examined] = Future()
+    sides = [{"out": settings.out / "stock"}, {"out": settings.out / "shimmed", "shim": ["all"]}]
+    planning = partial(make_plan, examining=examined.result)
+    planned = [threads.submit(Logbook, settings.model_copy(update=side), planning) for side in sides]
+    try:
+        examined.set_result(examine(settings, scheduler))
+    finally:
+        examined.cancel()
+    return [each.result() for each in planned]
+
+
+def _run(stock: Logbook, shimmed: Logbook, scheduler: Scheduler, console: Console) -> None:
+    console.print("\n".join(stock.header()))
+    if (steps := max(job.facts.steps for job in stock.plan.jobs if job.facts)) > _MANY_STEPS:
+        console.print(f"Note: Stock PyTorch unrolls some {steps} steps of this model. A shorter example saves minutes.")
+    jobs = stock.plan.jobs + shimmed.plan.jobs
+    for logbook in (stock, shimmed):
+        logbook.start([job.key for job in logbook.plan.jobs])
+    try:
+        with closing(terminal.ProgressBar(console, len(jobs))) as progress:
+            for job, ended in scheduler.stream(jobs):
+                logbook = shimmed if job.shims else stock
+                logbook.add(ended) if isinstance(ended, Result) else logbook.add_problem(job, ended)
+                progress.advance()
+    finally:
+        stock.finish()
+        shimmed.finish()
+    if problems := stock.problems + shimmed.problems:
+        raise HarnessError(problems[0])
+
+
+def _answers(scheduler: Scheduler, console: Console, jobs: Sequence[Job]) -> Results:
+    doing = "Looking for the cause" if any(job.inquiry or not job.model for job in jobs) else "Trying fewer shims"
+    console.print(printable(f"{doing} on {', '.join(dict.fromkeys(job.target for job in jobs))}"))
+    ended = {id(job): result for job, result in scheduler.stream(jobs)}
+    return [result if isinstance(result := ended[id(job)], Result) else None for job in jobs]
+
+
+def _searches(stock: Logbook, shimmed: Logbook) -> dict[str, Fewest]:
+    """For each target that could run."""
+    searches = {}
+    for name in stock.report.by_target():
+        jobs = [
+            job for job in stock.plan.jobs if job.target == name and stock.results[job.key].verdict != Verdict.SKIPPED
+        ]
+        verdicts = [[logbook.results[job.key].verdict for job in jobs] for logbook in (stock, shimmed)]
+        faults = [stock.plan.known_fault(job, stock.results[job.key]) for job in jobs]
+        hints = {fault.shim[1:] for fault in faults if fault and fault.shim and fault.shim.startswith("!")}
+        if jobs:
+            searches[name] = Fewest(shimmed.plan.shim_facts, jobs, verdicts[0], verdicts[1], hints)
+    return searches
+
+
+def _findings(
+    stock: Logbook, shimmed: Logbook, hopeless: list[str], folder: Path, run: partial[Results]
+) -> list[Finding]:
+    """Of stock PyTorch's failures, and of those that are left where no shims suffice. One speaks for its like."""
+    searches, failures = {}, []
+    for logbook in (stock, shimmed):
+        for job in logbook.plan.jobs:
+            result = logbook.results[job.key]
+            if result.verdict not in (Verdict.PASS, Verdict.SKIPPED) and (logbook is stock or job.target in hopeless):
+                known = logbook.plan.known_fault(job, result)
+                kind = job.target, result.verdict, result.stage, known.reason if known else gist(result)
+                failures.append((kind, result, logbook is shimmed))
+                if kind not in searches:
+                    searches[kind] = whose(logbook.plan, job, result, folder / f"{len(searches)}.json")
+    found = in_rounds(searches, run)
+    return [
+        found[kind].model_copy(update={"case": result.case, "message": result.message, "shimmed": with_shims})
+        for kind, result, with_shims in failures
+    ]

@@ -1,0 +1,1 @@
+"""What a compiler owes a user's own model."""
