@@ -76,7 +76,7 @@ def load(reference: str, seed: int) -> Given:
         raise UsageError(f"{reference} must return an nn.Module first, but returns a {type(model).__name__}.")
     given = Given(model, *_split(model, inputs), *shapes)
     if not given.tensors:
-        raise UsageError(f"The inputs of {reference} hold no tensor: they are a {type(inputs).__name__}.")
+        raise UsageError(f"The inputs of {reference} hold no tensor.")
     if any(map(nn.parameter.is_lazy, model.parameters())):
         with suppress(Exception):  # or each copy would draw weights of its own
             model(*given.args, **given.kwargs)
@@ -102,12 +102,11 @@ def _binds(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str
 def _split(model: nn.Module, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A dict at the end holds keywords if `forward` takes them, and is otherwise an argument like any other."""
     args = tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)
-    if args and isinstance(args[-1], Mapping):
-        *front, keywords = args
-        for before in [tuple(front[0])] * (len(front) == 1 and type(front[0]) is tuple) + [tuple(front)]:
-            # A dict that stands alone in a tuple is that tuple's one argument.
-            if (before or keywords is inputs or front) and _binds(_signature(model), before, dict(keywords)):
-                return before, dict(keywords)
+    if isinstance(inputs, Mapping) or (len(args) > 1 and isinstance(args[-1], Mapping)):
+        front, keywords = args[:-1], dict(args[-1])
+        for before in [front[0], front] if len(front) == 1 and type(front[0]) is tuple else [front]:
+            if _binds(_signature(model), before, keywords):
+                return before, keywords
     return args, {}
 
 
