@@ -95,6 +95,11 @@ def recogniser():
     return Recogniser(), (x(4, 3, 8),), ({2: 2 * Dim("frames", min=3, max=50)},)
 
 
+def bias_before_a_norm():
+    head = nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4))
+    return Around(lambda self, x: 3000 * self.head(self.rnn(x)[0].flatten(0, 1)), rnn=nn.GRU(4, 5), head=head), (x(),)
+
+
 class Loop(nn.Module):
     def __init__(self):
         super().__init__()

@@ -19,6 +19,7 @@ MODELS = {
     "tagger": (ALL, []),
     "nested": (BOTH, ["used as given: args[1]['gain']."]),
     "recogniser": (ALL, []),
+    "bias_before_a_norm": (BOTH, []),
     "loop": (ALL, []),
     "streaming": (BOTH, ["keeps a state"]),
     "mixed": (BOTH, []),

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from conformance import shims
 from conformance.harness import compat
-from conformance.harness.results.comparison import Tolerance, compare
+from conformance.harness.results.comparison import FLOOR, Tolerance, compare
 from conformance.harness.spec.compare import as_array, tolerance
 from conformance.harness.spec.config import dtype_name
 from conformance.harness.spec.oracle import Oracle, Sum, Truth, differentiate, sources, widen
@@ -124,9 +124,15 @@ class ModelOracle(Oracle):
             margin * max((distance(peer[place], value, own.eps) for peer in peers), default=0)
             for place, value in enumerate(values)
         ]
-        self.unsettled = [place for place, limit in enumerate(needed) if limit * own.eps > most]
+        # A gradient may be nothing but rounding, as a bias's before BatchNorm is. It counts by the largest one.
+        scales = [max(FLOOR, value.double().square().mean().sqrt().nan_to_num(posinf=0).item()) for value in values]
+        room = [max(scales) / scale if gradients else 1 for scale in scales]
+        self.unsettled = [place for place, limit in enumerate(needed) if limit * own.eps > most * room[place]]
         widest = (most if allowed.eps == own.eps else _MARGINS[2][1]) // (allowed.limit * allowed.eps)
-        sums = [Sum(factor=max(1, math.ceil(min(limit / own.limit, widest)))) for limit in needed]
+        sums = [
+            Sum(factor=max(1, math.ceil(min(limit / own.limit, widest * k))))
+            for limit, k in zip(needed, room, strict=True)
+        ]
         dtypes = [value.dtype for value in found[self._eager[0]]]
         return Truth(tuple(values), self.dtype, names, gradients, sums=sums, dtypes=dtypes)
 

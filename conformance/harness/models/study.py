@@ -97,7 +97,7 @@ class Study:
         try:
             if self._settles([self.example]):
                 return
-            why = "in float64 it gives other results"
+            why = "in float64 it gives other results."
         except Exception as error:
             why = f"in float64 it raises {describe(error).splitlines()[0]}"
         else:
@@ -106,7 +106,7 @@ class Study:
                 self.notes.append("Eager PyTorch computes a plain RNN of this kind wrongly, and so sets no limit.")
                 return
         self._terms = replace(self._terms, basis=Basis.EAGER)
-        self.notes.append(f"The oracle cannot follow this model, so results are compared with eager's: {why}.")
+        self.notes.append(f"The oracle cannot follow this model, so results are compared with eager's: {why}")
 
     def _settles(self, calls: Sequence[Inputs]) -> bool:
         """Whether these calls, in a row, have results that can be judged. Raises what the model raises."""
@@ -193,13 +193,17 @@ class Training(Study):
         )
         for rnn in filter(_drops, model.modules()):
             vars(rnn)["dropout"] = self._dropout
+        modules = dict(model.train().named_modules())
+        for module in modules.values():
+            if isinstance(module, torch.jit.ScriptModule):  # nothing shows which of its parts are random
+                module.eval()
         try:
-            for name in watch(flat_model(self.given, model.train()), self.example).random:
-                if not isinstance(module := model.get_submodule(name), nn.RNNBase):
-                    module.training = False
+            for name in watch(flat_model(self.given, model), self.example).random:
+                if not isinstance(modules[name], nn.RNNBase):
+                    modules[name].training = False
         except Exception as error:
             why = describe(error).splitlines()[0]
-            self.notes.append(f"Gradients are taken in eval mode, since training mode raises {why}.")
+            self.notes.append(f"Gradients are taken in eval mode, since training mode raises {why}")
             model.eval()
         return model
 
