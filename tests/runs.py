@@ -13,7 +13,7 @@ from conformance.harness.execution.apart import loading
 from conformance.harness.execution.isolation import Isolator
 from conformance.harness.files import PACKAGE
 from conformance.harness.loading import load_object
-from conformance.harness.planning import plan, survey
+from conformance.harness.planning import models, plan, survey
 
 GRU = "rnn/values/gru-uni-l1-f32"
 # For a pytest session inside a test's own process.
@@ -63,6 +63,7 @@ def leftovers(folder):
 def plan_here(monkeypatch):
     """Spares each plan a new interpreter."""
     monkeypatch.setattr(plan, "survey", survey.survey_here)
+    monkeypatch.setattr(models, "survey", survey.survey_here)
 
 
 def run_warm(monkeypatch, isolator):

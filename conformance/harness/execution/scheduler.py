@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
@@ -17,6 +17,7 @@ from conformance.harness.execution.jobs import Job
 from conformance.harness.results.report import Result
 
 _MOST_AUTOMATIC_WORKERS = 8  # each holds a warm PyTorch of 1 to 2 GB
+_COST_OF_A_WARM_UP = 6
 Finished = tuple[Job, Result | HarnessError]
 
 
@@ -33,23 +34,28 @@ def worker_count(workers: str) -> int:
 class Backlog:
     """The jobs that wait, by the warm-up that they need. A worker stays with one, so that few do it twice."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, jobs: Sequence[Job], warmed: Collection[str | None] = ()) -> None:
+        """`warmed` are the warm-ups that some worker has done already."""
+        self._warmed = set(warmed)
         self._waiting: dict[str | None, list[Job]] = defaultdict(list)
         for job in sorted(jobs, key=lambda job: -job.cost)[::-1]:
             self._waiting[job.warm_up].append(job)
         self._workers: Counter[str | None] = Counter()
         self._lock = threading.Lock()
 
-    def for_one_worker(self) -> Iterator[Job]:
-        """Slow jobs first, so that no worker is left alone with one at the end."""
-        while group := self._choose():
+    def for_one_worker(self, own: Collection[str | None] = ()) -> Iterator[Job]:
+        """Slow jobs first, so that no worker is left alone with one at the end. `own` are its earlier warm-ups."""
+        while group := self._choose(own):
             while job := self._take(group):
                 yield job
 
-    def _choose(self) -> list[Job] | None:
+    def _choose(self, own: Collection[str | None]) -> list[Job] | None:
         """The group with the most work left, among those that the fewest workers have taken up."""
         with self._lock:
             costs = {name: sum(job.cost for job in group) for name, group in self._waiting.items() if group}
+            for name in self._warmed.difference(own):
+                if costs.get(name, 0) < _COST_OF_A_WARM_UP:  # the worker that has it would be done sooner
+                    costs.pop(name, None)
             if not costs:
                 return None
             name = min(costs, key=lambda name: (self._workers[name], -costs[name]))
@@ -66,6 +72,7 @@ class Scheduler:
 
     def __init__(self, forks: bool, workers: int, folder: Path | None = None) -> None:
         self._isolators = [Isolator(forks, folder) for _ in range(max(workers, 1))]
+        self._warm: dict[Isolator, set[str | None]] = {isolator: set() for isolator in self._isolators}
         self._threads = ThreadPoolExecutor(len(self._isolators))
         self._ended = False
 
@@ -82,19 +89,20 @@ class Scheduler:
 
     def stream(self, jobs: Sequence[Job]) -> Iterator[Finished]:
         """Each job as it ends, with its result or the reason that it has none. A full disk ends them all."""
-        backlog = Backlog(jobs)
+        backlog = Backlog(jobs, set().union(*self._warm.values()))
         finished: SimpleQueue[tuple[Job, Result | Exception]] = SimpleQueue()
 
         def work(isolator: Isolator) -> None:
-            for job in backlog.for_one_worker():
+            for job in backlog.for_one_worker(self._warm[isolator]):
                 if self._ended:
                     return
+                self._warm[isolator].add(job.warm_up)
                 try:
                     finished.put((job, isolator.run(job)))
                 except Exception as error:
                     finished.put((job, error))
 
-        for isolator in self._isolators[: len(jobs)]:
+        for isolator in self._isolators:
             self._threads.submit(work, isolator)
         for _ in jobs:
             job, ended = finished.get()

@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from conformance.harness.execution.jobs import Job, Key
 from conformance.harness.files import ensure_writable, is_stream, read_text, write_atomically
 from conformance.harness.planning.plan import Plan, make_plan
 from conformance.harness.planning.settings import Settings
+from conformance.harness.planning.survey import Survey
 from conformance.harness.results.baseline import update_baseline
 from conformance.harness.results.causes import causes_of
 from conformance.harness.results.journal import Heading, Journal, read_journal
@@ -29,14 +30,14 @@ _PLACE = {"out", "resume"}  # the settings that do not change what a run is
 class Logbook:
     """It plans a run, or takes up the unfinished one in `settings.out`. Nothing is written before `start`."""
 
-    def __init__(self, settings: Settings, planning: Callable[[Settings], Plan] = make_plan) -> None:
+    def __init__(self, settings: Settings, found: Survey | None = None) -> None:
         earlier, results = read_journal(settings.out) if settings.resume else (None, [])
         self.path, folder = settings.out.resolve() / "report.json", Path.cwd()
         if earlier and settings.model_fields_set <= _PLACE:
             settings = Settings.parse(**{**earlier.settings, "out": self.path.parent, "resume": True})
             folder = earlier.folder if earlier.folder.is_dir() else folder
         with chdir(folder):
-            self.plan = planning(settings)
+            self.plan = make_plan(settings, found)
         self.report = self.plan.report
         given = settings.model_dump(mode="json", exclude_unset=True, exclude=_PLACE)
         self._heading = Heading(settings=given, folder=folder, facts=_facts(self.plan))

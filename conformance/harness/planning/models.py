@@ -1,16 +1,30 @@
 """Fitting the jobs of a user's model to what it is. That is found out in a case's process, like any verdict."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from conformance.harness.errors import HarnessError, Unavailable, UsageError
 from conformance.harness.execution.jobs import Job
 from conformance.harness.execution.scheduler import Scheduler
 from conformance.harness.planning.settings import Settings
+from conformance.harness.planning.survey import Survey, survey
 from conformance.harness.results.trial import ModelFacts, case_id
 from conformance.harness.results.verdicts import Verdict
 
 Examined = dict[str, ModelFacts]  # by reference
+
+
+def survey_with_models(settings: Settings, scheduler: Scheduler) -> Survey:
+    """The survey and the examination each wait for an import of torch, so they run side by side."""
+    with ThreadPoolExecutor(1) as thread:
+        surveying = thread.submit(survey, settings)
+        examined = examine(settings, scheduler)
+        found = surveying.result()
+    found.jobs = fitted(found.jobs, examined, settings)
+    for reference, facts in examined.items():
+        found.notes += [f"{reference}: {note}" if len(examined) > 1 else note for note in facts.notes]
+    return found
 
 
 def examine(settings: Settings, scheduler: Scheduler) -> Examined:

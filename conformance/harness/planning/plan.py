@@ -1,8 +1,6 @@
 """A run before it starts: its jobs, and what their verdicts are held to. Making one imports no torch."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -13,7 +11,7 @@ from conformance.harness.execution.jobs import Job, Key
 from conformance.harness.execution.scheduler import Scheduler
 from conformance.harness.files import ensure_writable
 from conformance.harness.planning.corpus_survey import survey_corpus
-from conformance.harness.planning.models import Examined, examine, fitted
+from conformance.harness.planning.models import survey_with_models
 from conformance.harness.planning.settings import Settings
 from conformance.harness.planning.survey import ShimFacts, Survey, survey
 from conformance.harness.results import editions
@@ -59,15 +57,15 @@ class Plan(BaseModel):
         return case_id in self.case_ids or editions.is_drawn(case_id)
 
 
-def make_plan(settings: Settings, examining: Callable[[], Examined] | None = None) -> Plan:
-    """All bad input is found here, before the long work starts. `examining` gives the facts about the models."""
+def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
+    """All bad input is found here, before the long work starts. `found` is its survey, if that has been made."""
     if os.environ.get("EXPECTTEST_ACCEPT"):
         raise UsageError("EXPECTTEST_ACCEPT is set, which would make every snapshot pass. Unset it.")
     baseline = _read_baseline(settings)
-    if settings.model:
-        found = _survey_with_models(settings, examining)
-    else:
-        found = (survey_corpus if settings.corpus else survey)(settings)
+    if settings.model and not found:
+        with Scheduler(settings.forks, 1) as scheduler:
+            found = survey_with_models(settings, scheduler)
+    found = found or (survey_corpus if settings.corpus else survey)(settings)
     expectations = Expectations.load(settings.expectations, found.environment, found.shims)
     jobs, whole_level, shard = found.jobs, found.whole_level, None
     if settings.shard is not None:
@@ -105,18 +103,6 @@ def make_plan(settings: Settings, examining: Callable[[], Examined] | None = Non
     if baseline and (orphans := baseline.orphans(plan.has_case)):
         plan.report.notes.append(f"These baseline entries are stale, as no such case exists: {', '.join(orphans)}.")
     return plan
-
-
-def _survey_with_models(settings: Settings, examining: Callable[[], Examined] | None) -> Survey:
-    """Each of the two waits for an import of torch, so they run side by side."""
-    with ThreadPoolExecutor(1) as thread, Scheduler(settings.forks, 1) as scheduler:
-        surveying = thread.submit(survey, settings)
-        examined = examining() if examining else examine(settings, scheduler)
-        found = surveying.result()
-    found.jobs = fitted(found.jobs, examined, settings)
-    for reference, facts in examined.items():
-        found.notes += [f"{reference}: {note}" if len(examined) > 1 else note for note in facts.notes]
-    return found
 
 
 def _read_baseline(settings: Settings) -> Baseline | None:

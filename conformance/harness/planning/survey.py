@@ -16,6 +16,7 @@ from conformance.harness.results.report import Environment, TargetInfo
 class ShimFacts:
     needs: list[str]
     targets: list[str]  # the globs of those on which it claims cases
+    bundle: bool = False
 
 
 @dataclass
@@ -58,7 +59,9 @@ def survey_here(settings: Settings) -> Survey:
             *(Path(source) for model in settings.model if (source := model.rpartition(":")[0]).endswith(".py"))
         ),
         shim_facts={
-            shim.name: ShimFacts(list(shim.needs), [glob for claim in shim.claims for glob in claim.targets])
+            shim.name: ShimFacts(
+                list(shim.needs), [glob for claim in shim.claims for glob in claim.targets], shim.bundle
+            )
             for shim in applied
         },
     )

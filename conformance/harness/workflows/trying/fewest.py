@@ -50,14 +50,16 @@ class Fewest:
         return []
 
     def _thinned(self, on: On, jobs: Sequence[Job]) -> Search[On]:
-        """The shim that brings the most goes first."""
+        """The shim that brings the most goes first. Once one has to stay, those that have stayed often suffice."""
         kept: set[str] = set()
         while open_ones := [name for name in self._roots(on) if name not in kept]:
             name = max(open_ones, key=lambda name: len(self._with_needs([name])))
-            if (yield from self._work(on - {name}, jobs)):
+            if self.shims[name].bundle or (yield from self._work(on - {name}, jobs)):
                 on -= {name}
             else:
                 kept.add(name)
+                if (yield from self._work(self._with_needs(kept), jobs)):
+                    return self._with_needs(kept)
         return on
 
     def _work(self, on: On, jobs: Sequence[Job]) -> Search[bool]:

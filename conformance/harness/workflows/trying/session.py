@@ -2,8 +2,8 @@
 
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +14,7 @@ from conformance.harness.execution.jobs import Job
 from conformance.harness.execution.scheduler import Scheduler, worker_count
 from conformance.harness.files import ensure_writable, write_atomically
 from conformance.harness.planning.logbook import Logbook
-from conformance.harness.planning.models import Examined, examine
-from conformance.harness.planning.plan import make_plan
+from conformance.harness.planning.models import survey_with_models
 from conformance.harness.planning.settings import Settings
 from conformance.harness.processes import interruptible
 from conformance.harness.results import terminal
@@ -36,9 +35,9 @@ def try_model(settings: Settings, workers: str) -> int:
     count, console, record = worker_count(workers), terminal.plain_console(soft_wrap=True), settings.out / "try.json"
     ensure_writable(record)
     try:
-        with interruptible(), ThreadPoolExecutor(2) as threads, Scheduler(settings.forks, count) as scheduler:
+        with interruptible(), Scheduler(settings.forks, count) as scheduler:
             console.print(printable(f"Examining {settings.model[0]} in eager PyTorch"))
-            stock, shimmed = _logbooks(settings, scheduler, threads)
+            stock, shimmed = _logbooks(settings, scheduler)
             record.unlink(missing_ok=True)
             _run(stock, shimmed, scheduler, console)
             run = partial(_answers, scheduler, console)
@@ -58,17 +57,12 @@ def try_model(settings: Settings, workers: str) -> int:
     return int(bool(hopeless))
 
 
-def _logbooks(settings: Settings, scheduler: Scheduler, threads: ThreadPoolExecutor) -> list[Logbook]:
-    """Both are planned while the model is examined, once, by a worker that will run its cases."""
-    examined: Future[Examined] = Future()
-    sides = [{"out": settings.out / "stock"}, {"out": settings.out / "shimmed", "shim": ["all"]}]
-    planning = partial(make_plan, examining=examined.result)
-    planned = [threads.submit(Logbook, settings.model_copy(update=side), planning) for side in sides]
-    try:
-        examined.set_result(examine(settings, scheduler))
-    finally:
-        examined.cancel()
-    return [each.result() for each in planned]
+def _logbooks(settings: Settings, scheduler: Scheduler) -> tuple[Logbook, Logbook]:
+    """One survey serves both. The worker that examines the model goes on to run its cases."""
+    shimmed = settings.model_copy(update={"out": settings.out / "shimmed", "shim": ["all"]})
+    found = survey_with_models(shimmed, scheduler)
+    plain = replace(found, jobs=[job.but(shims=[]) for job in found.jobs], shims=[])
+    return Logbook(settings.model_copy(update={"out": settings.out / "stock"}), plain), Logbook(shimmed, found)
 
 
 def _run(stock: Logbook, shimmed: Logbook, scheduler: Scheduler, console: Console) -> None:
