@@ -1,0 +1,15 @@
+"""Two faults in one target: `tests.mutants.pairs:one+other`."""
+
+from conformance.harness.loading import load_object
+from tests.mutants import MUTANTS
+
+
+def _joined(one, other):
+    return one if issubclass(one, other) else other if issubclass(other, one) else type("Both", (one, other), {})
+
+
+def __getattr__(name):
+    if "+" not in name:
+        raise AttributeError(name)
+    one, other = (load_object(MUTANTS[each].reference) for each in name.split("+"))
+    return _joined(type(one), type(other))(name, _joined(one.kernel, other.kernel))
