@@ -58,7 +58,8 @@ def main() -> None:
     parser.add_argument("-n", default="auto")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    mutants, random, rows = import_module("tests.mutants").MUTANTS, Random(arguments.seed), []
+    mutants, random = import_module("tests.mutants").MUTANTS, Random(arguments.seed)
+    rows: list[tuple[int, int, int]] = []
     with Scheduler(Settings().forks, worker_count(arguments.n)) as scheduler:
         runs = Runs(arguments.folder, scheduler)
         alone = {

@@ -3,6 +3,7 @@ from packaging.version import Version
 
 from conformance.harness.errors import UsageError
 from conformance.harness.files import read_toml, write_atomically
+from conformance.harness.models.cases import model_cases
 from conformance.harness.results.expectations import SHIPPED, ExpectationFile, Expectations, nearest
 from conformance.harness.results.globs import matches
 from conformance.harness.results.report import Environment, Result
@@ -88,7 +89,10 @@ def test_a_malformed_file_is_named_with_the_cause(tmp_path, old, new, words):
 def test_every_shipped_glob_matches_something():
     for file in SHIPPED.glob("*.toml"):
         for entry in ExpectationFile.model_validate(read_toml(file)).expect:
-            for globs, names in ((entry.case, catalog()), (entry.target, BUILTIN)):
+            for globs, names in (
+                (entry.case, [*catalog(), *(case.id for case in model_cases("any.py:make"))]),
+                (entry.target, BUILTIN),
+            ):
                 assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
 
 

@@ -20,6 +20,7 @@ import pytest
 from conformance.harness.workflows.bisect import disk
 from conformance.harness.workflows.bisect.answer import Answer
 from tests.bisection.builds import ENDS, boundary, nightlies, nightly, version
+from tests.conftest import ROOT
 from tests.nightlies import Index, commit_of, save, wheel
 
 
@@ -238,12 +239,15 @@ def test_each_case_of_a_glob_is_located_in_a_vendors_package(in_process, answer,
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_release_of_onnxscript_that_fixed_the_gru(in_process, answer, monkeypatch):
+@pytest.mark.parametrize(
+    "asked", [("--case", "rnn/values/gru-bi-l2-f32"), ("--model", f"{ROOT}/examples/tagger.py:make")]
+)
+def test_the_release_of_onnxscript_that_fixed_the_gru(in_process, answer, monkeypatch, asked):
     """With real releases, from the package index that this machine has configured."""
     monkeypatch.undo()
     status, output = in_process(
         *("bisect", "--package", "onnxscript", "--old", "0.6.0", "--new", "0.7.2", "--cache-dir", "cache"),
-        *("--target", "onnx", "--case", "rnn/values/gru-bi-l2-f32"),
+        *("--target", "onnx", *asked),
     )
     assert status == 0, output
     assert boundary(answer()) == ("0.7.0", "0.7.1", [])

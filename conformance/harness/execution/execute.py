@@ -39,7 +39,8 @@ def execute(job: Job) -> tuple[Attempt, Outcome | None]:
 def _run(job: Job) -> tuple[float, int] | None:
     __tracebackhide__ = True
     if job.inquiry == "facts":
-        return answer_with_facts(job)
+        answer_with_facts(job)
+        return None
     if (found := model_case(job) if job.model else find(job.case)) is None:
         raise HarnessError(f"There is no case {job.case}.")
     case, comparisons = found.but(seed=job.seed, device=job.device), Comparisons()
@@ -63,7 +64,8 @@ def _run(job: Job) -> tuple[float, int] | None:
         with in_target(Stage.CAPTURE):
             stack.enter_context(shims.applied(*applied))
         if job.inquiry == "culprit":
-            return answer_with_culprit(job, case, target)
+            answer_with_culprit(job, case, target)
+            return None
         try:
             call_requirement(case, subject, job.vendor)
         except Mismatch as mismatch:

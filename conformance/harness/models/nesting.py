@@ -15,7 +15,7 @@ def has_fields(value: Any) -> bool:
 def branches(value: Any) -> dict[Any, Any]:
     """The parts of a container, by field, key or place. Anything else has none."""
     if has_fields(value):
-        names = value._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(value)]
+        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
         return {name: getattr(value, name) for name in names}
     if isinstance(value, Mapping):
         return {key: value[key] for key in value if isinstance(key, str | int)}

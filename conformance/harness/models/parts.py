@@ -37,6 +37,7 @@ class _Alone(nn.Module):
 class Parts:
     def __init__(self, call: RnnCall, dropout: float) -> None:
         self._call, self.config = call, call.config.but(dropout=dropout)
+        self._lengths: Tensor | None
         self._x, self._lengths = unpacked(call.input) if isinstance(call.input, PackedSequence) else (call.input, None)
         if self._lengths is not None and self.config.batch_first:
             self._x = self._x.transpose(0, 1)

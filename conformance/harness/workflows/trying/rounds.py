@@ -6,7 +6,8 @@ from typing import TypeVar
 from conformance.harness.execution.jobs import Job
 from conformance.harness.results.report import Result
 
-Name, Found = TypeVar("Name"), TypeVar("Found")
+Name = TypeVar("Name")
+Found = TypeVar("Found")
 Results = list[Result | None]  # None for a job that got no verdict
 Search = Generator[list[Job], Results, Found]
 

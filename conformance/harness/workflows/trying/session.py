@@ -23,7 +23,7 @@ from conformance.harness.results.text import gist, printable
 from conformance.harness.results.trial import Finding, Trial
 from conformance.harness.results.verdicts import Verdict
 from conformance.harness.workflows.trying.fewest import Fewest
-from conformance.harness.workflows.trying.rounds import Results, in_rounds
+from conformance.harness.workflows.trying.rounds import Results, Search, in_rounds
 from conformance.harness.workflows.trying.telling import print_trial
 from conformance.harness.workflows.trying.whose import whose
 
@@ -111,7 +111,8 @@ def _findings(
     stock: Logbook, shimmed: Logbook, hopeless: list[str], folder: Path, run: partial[Results]
 ) -> list[Finding]:
     """Of stock PyTorch's failures, and of those that are left where no shims suffice. One speaks for its like."""
-    searches, failures = {}, []
+    searches: dict[tuple[object, ...], Search[Finding]] = {}
+    failures = []
     for logbook in (stock, shimmed):
         for job in logbook.plan.jobs:
             result = logbook.results[job.key]

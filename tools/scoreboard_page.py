@@ -1,0 +1,121 @@
+"""docs/scoreboard.json, and the page and the picture that show it."""
+
+from html import escape
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from conformance.harness.results.markdown import table
+from conformance.harness.results.profiles import PROFILES
+from conformance.harness.results.verdicts import Verdict
+from conformance.harness.targets.registry import by_name, resolve
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+DATA = DOCS / "scoreboard.json"
+INTRODUCTION = """# Vendors' scoreboard
+
+The standard level with no shims, by [profile](scoring.md#profiles). `scripts/test -m scoreboard` measures it again and
+writes this page, which takes some ten hours on 2 cores. The ONNX targets replay a [corpus](corpus.md).
+
+A cell has the score, and the passes out of the profile's cases. A blocked case costs its share, though it is PyTorch
+that fails it, so compare targets that share a route. A route that cannot express all of a profile has no score there.
+"""
+FAULTS = """## Wrong results
+
+Each [cause](scoring.md#causes) of `wrong` verdicts. Unless it is marked, the script that
+`rnn-conformance repro --target T --case CASE` writes showed the same failure without the suite.
+"""
+_CELL, _ROW, _LEFT, _TOP = 78, 24, 150, 42
+
+
+class Standing(BaseModel):
+    percent: str | None
+    size: int
+    verdicts: dict[Verdict, int]
+
+    def __str__(self) -> str:
+        passes, blocked = (self.verdicts.get(verdict, 0) for verdict in (Verdict.PASS, Verdict.BLOCKED))
+        counts = f"{passes}/{sum(self.verdicts.values())}" + f", {blocked} blocked" * bool(blocked)
+        return f"{self.percent} ({counts})" if self.percent else counts
+
+
+class Fault(BaseModel):
+    summary: str
+    cases: int
+    case: str
+    confirmed: bool
+
+
+class Entry(BaseModel):
+    edition: int
+    packages: dict[str, str]
+    profiles: dict[str, Standing]
+    not_run: list[str]
+    faults: list[Fault]
+
+
+class Board(BaseModel):
+    targets: dict[str, Entry] = {}
+
+    @classmethod
+    def read(cls) -> "Board":
+        return cls.model_validate_json(DATA.read_bytes()) if DATA.exists() else cls()
+
+    @property
+    def profiles(self) -> list[str]:
+        return [name for name in PROFILES if any(name in entry.profiles for entry in self.targets.values())]
+
+
+def _page(board: Board) -> str:
+    lines, shown = [INTRODUCTION], board.profiles
+    for part in (shown[: len(shown) // 2], shown[len(shown) // 2 :]):
+        cells = {
+            name: [str(entry.profiles.get(each, "not run" if each in entry.not_run else "-")) for each in part]
+            for name, entry in board.targets.items()
+        }
+        lines += table(["Target", *part], [[name, *row] for name, row in cells.items()])
+    shipped = [name for name, reference in by_name().items() if reference.startswith("conformance.")]
+    if absent := [f"`{name}`" for name in shipped if name not in board.targets]:
+        lines.append(f"Not measured: {', '.join(absent)}.\n")
+    rows = [[name, str(entry.edition), _versions(name, entry)] for name, entry in board.targets.items()]
+    lines += [*table(["Target", "Edition", "Versions"], rows), FAULTS]
+    for name, entry in board.targets.items():
+        rows = [[str(f.cases), f.summary, f.case + " (not confirmed)" * (not f.confirmed)] for f in entry.faults]
+        lines += [f"### {name}\n", *(table(["Cases", "Cause", "Smallest case"], rows) if rows else ["None.\n"])]
+    return "\n".join(lines)
+
+
+def _versions(name: str, entry: Entry) -> str:
+    target = resolve(name)
+    own = ["torch", *["onnx", "onnxscript"] * hasattr(target, "exporter"), *target.requires]
+    return ", ".join(f"{package} {entry.packages[package]}" for package in own)
+
+
+def _picture(board: Board) -> str:
+    shown = [
+        p for p in board.profiles if any(getattr(e.profiles.get(p), "percent", None) for e in board.targets.values())
+    ]
+    width, height = _LEFT + _CELL * len(shown), _TOP + _ROW * len(board.targets)
+    parts = [f'<rect width="{width}" height="{height}" fill="#fff"/>']
+    for column, profile in enumerate(shown):
+        words = profile.replace("-", "-\n", 1).split("\n")
+        for line, word in enumerate(words, 3 - len(words)):
+            parts.append(f'<text x="{_LEFT + _CELL * column + _CELL // 2}" y="{3 + 15 * line}">{word}</text>')
+    for row, (name, entry) in enumerate(board.targets.items()):
+        top = _TOP + _ROW * row
+        parts.append(f'<text x="6" y="{top + 16}" text-anchor="start" font-weight="bold">{escape(name)}</text>')
+        for column, profile in enumerate(shown):
+            if percent := getattr(entry.profiles.get(profile), "percent", None):
+                left, hue = _LEFT + _CELL * column, round(float(percent.rstrip("%")) ** 2 / 80)
+                size = f'width="{_CELL - 2}" height="{_ROW - 2}"'
+                parts.append(f'<rect x="{left}" y="{top}" {size} fill="hsl({hue},60%,82%)"/>')
+                parts.append(f'<text x="{left + _CELL // 2}" y="{top + 16}">{percent}</text>')
+    style = 'font-family="sans-serif" font-size="12" text-anchor="middle"'
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {style}>', *parts, "</svg>\n"]
+    )
+
+
+def pages() -> dict[Path, str]:
+    board = Board.read()
+    return {DOCS / "scoreboard.md": _page(board), DOCS / "scoreboard.svg": _picture(board)}
