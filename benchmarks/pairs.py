@@ -1,9 +1,10 @@
 """Whether two faults in one target come out as two causes.
 
-    python -m benchmarks.pairs FOLDER [--faults 14] [--pairs 30] [--seed 0] [-n auto]
+    python -m benchmarks.pairs FOLDER [--faults 14] [--pairs 30] [--seed 0]
 
 Faults of tests/mutants are drawn, and each runs the standard level's scored cases of at most 24 steps. Pairs of them
-then run in one target, on the cases that either fails. FOLDER keeps the results, and those that it has are used.
+then run in one target, on the cases that either fails. All run in this process, which halves the time. FOLDER keeps the
+results, and those that it has are used.
 
 A pair counts only if each fault fails a case that the other passes, there and in the pair. A cause is unmixed if one
 of the faults alone fails all its cases. A diagnosis is wrong if neither fault alone ever gets it.
@@ -15,14 +16,16 @@ from importlib import import_module
 from pathlib import Path
 from random import Random
 
+import torch
+
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.scheduler import Scheduler, worker_count
+from conformance.harness.execution.execute import execute
 from conformance.harness.planning.plan import make_plan
 from conformance.harness.planning.selection import steps_of
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.causes import causes_of
 from conformance.harness.results.report import Report
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.results.verdicts import Stage, Verdict
 from conformance.harness.spec.catalog import catalog
 
 MOST_STEPS = 24
@@ -33,8 +36,8 @@ def failures(report: Report) -> set[str]:
 
 
 class Runs:
-    def __init__(self, folder: Path, scheduler: Scheduler) -> None:
-        self._folder, self._scheduler = folder, scheduler
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._plan = make_plan(Settings.parse(target=["tests.mutants:honest"]))
         self._jobs = [job for job in self._plan.jobs if job.scored and steps_of(catalog()[job.case]) <= MOST_STEPS]
 
@@ -42,10 +45,12 @@ class Runs:
         """The cases outside `only` pass with either fault, and are taken to pass with both."""
         if not (file := self._folder / f"{name}.json").exists():
             jobs = [job.but(target=name, reference=reference) for job in self._jobs]
-            passed = Verdict.PASS, "compare", ""
-            results = self._scheduler.run(
-                [j if only is None or j.case in only else j.but(settled=passed) for j in jobs]
-            )
+            results = [
+                execute(job)[0].result
+                if only is None or job.case in only
+                else job.result(Verdict.PASS, Stage.COMPARE, "")
+                for job in jobs
+            ]
             self._plan.report.model_copy(update={"results": results, "targets": []}).write(file)
         return Report.read(file)
 
@@ -55,29 +60,27 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     for name, default in {"faults": 14, "pairs": 30, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("-n", default="auto")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     mutants, random = import_module("tests.mutants").MUTANTS, Random(arguments.seed)
     rows: list[tuple[int, int, int]] = []
-    with Scheduler(Settings().forks, worker_count(arguments.n)) as scheduler:
-        runs = Runs(arguments.folder, scheduler)
-        alone = {
-            name: runs.report(name, mutants[name].reference)
-            for name in random.sample(sorted(mutants), arguments.faults)
-        }
-        print_head("Faults", "Cases that each fails", "Causes", "Mixed", "Wrong diagnoses")
-        for pair in random.sample(pairs := list(itertools.combinations(alone, 2)), len(pairs)):
-            one, other = (failures(alone[name]) for name in pair)
-            if one - other and other - one and len(rows) < arguments.pairs:
-                both = runs.report("+".join(pair), f"tests.mutants.pairs:{'+'.join(pair)}", one | other)
-                if failures(both) - one and failures(both) - other:
-                    causes = [cause for cause in causes_of(both) if cause.verdict.counts_against]
-                    mixed = [cause for cause in causes if not (set(cause.cases) <= one or set(cause.cases) <= other)]
-                    right = {result.diagnosis for name in pair for result in alone[name].results}
-                    wrong = sum(result.diagnosis not in right for result in both.results)
-                    rows.append((len(causes), len(mixed), wrong))
-                    print_row(", ".join(pair), f"{len(one)}, {len(other)}", *rows[-1])
+    torch.set_num_threads(1)
+    runs = Runs(arguments.folder)
+    alone = {
+        name: runs.report(name, mutants[name].reference) for name in random.sample(sorted(mutants), arguments.faults)
+    }
+    print_head("Faults", "Cases that each fails", "Causes", "Mixed", "Wrong diagnoses")
+    for pair in random.sample(pairs := list(itertools.combinations(alone, 2)), len(pairs)):
+        one, other = (failures(alone[name]) for name in pair)
+        if one - other and other - one and len(rows) < arguments.pairs:
+            both = runs.report("+".join(pair), f"tests.mutants.pairs:{'+'.join(pair)}", one | other)
+            if failures(both) - one and failures(both) - other:
+                causes = [cause for cause in causes_of(both) if cause.verdict.counts_against]
+                mixed = [cause for cause in causes if not (set(cause.cases) <= one or set(cause.cases) <= other)]
+                right = {result.diagnosis for name in pair for result in alone[name].results}
+                wrong = sum(result.diagnosis not in right for result in both.results)
+                rows.append((len(causes), len(mixed), wrong))
+                print_row(", ".join(pair), f"{len(one)}, {len(other)}", *rows[-1])
     clean, unmixed = sum(row[:2] == (2, 0) for row in rows), sum(not row[1] for row in rows)
     print(f"\nOf {len(rows)} pairs, {clean} have two unmixed causes, and {unmixed} no mixed one.")
     print(f"{sum(row[2] for row in rows)} diagnoses are wrong.")
