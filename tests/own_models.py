@@ -254,5 +254,13 @@ def returns_text():
     return Around(lambda self, x: str(self.rnn(x)), rnn=nn.GRU(4, 5)), (x(),)
 
 
+def cannot_be_copied():
+    class Unique(nn.GRU):
+        def __deepcopy__(self, memo):
+            raise NotImplementedError("one of a kind")
+
+    return Unique(4, 5), (x(),)
+
+
 def only_noise():
     return Around(lambda self, x: self.rnn(x + torch.randn_like(x)), rnn=nn.GRU(4, 5)), (x(),)

@@ -97,6 +97,7 @@ def test_the_limit_follows_eagers_own_error():
         ("bad_shapes", "dynamic_shapes has no 'inptu', only 'input'", True),
         ("wrong_width", "fails in eager PyTorch: RuntimeError: input.size(-1)", False),
         ("returns_text", "returns no tensor, but a str", False),
+        ("cannot_be_copied", "cannot be copied and run: NotImplementedError: one of a kind", False),
         ("only_noise", "has no result that can be compared", False),
     ],
 )

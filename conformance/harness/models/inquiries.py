@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from conformance.harness.errors import Unavailable, UsageError
+from conformance.harness.errors import Unavailable, UsageError, describe
 from conformance.harness.models.cases import model_cases
 from conformance.harness.models.given import Given, load
 from conformance.harness.models.stand_ins import with_stand_ins
@@ -24,12 +24,13 @@ def examine(reference: str, seed: int) -> ModelFacts:
             continue
         try:
             study = STUDIES[case.name](given, case.but(seed=seed).generator)
-        except Inapplicable as error:
+            facts.cases[case.id] = CaseFacts(axes=study.axes(), steps=study.steps, dtype=dtype_name(study.dtype))
+        except Exception as error:
+            why = str(error) if isinstance(error, Inapplicable) else f"cannot be copied and run: {describe(error)}"
             if case.name == "values":
-                return ModelFacts(refusal=f"The model of {reference} {error}")
-            facts.notes.append(f"There is no case {case.id}, since the model {error}.")
+                return ModelFacts(refusal=f"The model of {reference} {why}")
+            facts.notes.append(f"There is no case {case.id}, since the model {why.splitlines()[0].split('. ')[0]}.")
             continue
-        facts.cases[case.id] = CaseFacts(axes=study.axes(), steps=study.steps, dtype=dtype_name(study.dtype))
         facts.notes += [note for note in study.notes if note not in facts.notes]
     return facts
 

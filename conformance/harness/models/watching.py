@@ -68,7 +68,7 @@ class Seen:
 
     @property
     def has_kinks(self) -> bool:
-        return any(word in name for name in self.functions for word in _KINKED)
+        return any(word in name for name in self.functions if "soft" not in name for word in _KINKED)
 
     @property
     def steps(self) -> int:

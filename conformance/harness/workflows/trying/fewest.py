@@ -46,7 +46,7 @@ class Fewest:
         if all(verdict == Verdict.PASS for verdict in self.shimmed):
             return [*hinted, self._with_needs(own), On(self.shims)]
         if any(new.severity > old.severity for old, new in zip(self.stock, self.shimmed, strict=True)):
-            return [*hinted, *sorted((self._with_needs([name]) for name in self.shims), key=len)]
+            return [*hinted, *sorted((self._with_needs([name]) for name in own), key=len)]
         return []
 
     def _thinned(self, on: On, jobs: Sequence[Job]) -> Search[On]:
