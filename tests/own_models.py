@@ -143,6 +143,12 @@ def large_weights():
     return rnn, (x(40, 2, 4),)
 
 
+def nearly_chaotic():
+    rnn = nn.RNN(4, 32)
+    rnn.weight_hh_l0.detach().mul_(8)
+    return rnn, (x(24, 2, 4),)
+
+
 def masked():
     def forward(self, x, mask):
         return self.rnn(x)[0].masked_fill(~mask, -1e9)

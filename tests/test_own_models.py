@@ -81,6 +81,7 @@ def test_the_limit_follows_eagers_own_error():
         study = studied(name)
         factors[name] = study.oracle()(*study.example).sums[0].factor
     assert factors["bare"] == 1 < factors["large_weights"]
+    assert "magnifies rounding" in studied("nearly_chaotic").notes[0] and result_of("nearly_chaotic").verdict == "pass"
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def load(reference: str, seed: int) -> Given:
 
 
 def _signature(function: Any) -> inspect.Signature:
-    with suppress(ValueError, TypeError):  # a scripted module has none
+    with suppress(ValueError, TypeError, AttributeError):  # a scripted module may have none
         return inspect.signature(function.forward if isinstance(function, nn.Module) else function)
     return inspect.signature(lambda *args, **kwargs: None)
 

@@ -22,9 +22,8 @@ from conformance.harness.spec.trees import copies
 from conformance.harness.spec.twin import duplicate, twin
 from conformance.harness.targets.base import Inputs
 
-# By the dtype's size: how many times eager's own error a target may have, and the most that this may come to, as a
-# share of the values. A result that needs more is too sensitive to judge.
-_MARGINS = {2: (4, 1 / 4), 4: (16, 1 / 100), 8: (16, 1 / 100)}
+_MARGINS = {2: 4, 4: 16, 8: 16}  # how many times eager's own error a target may have, by the dtype's size
+_WIDEST = 1 / 4  # of the values. A result that needs a wider limit is too sensitive to judge
 _MASK = 1e4
 
 
@@ -54,6 +53,8 @@ class ModelOracle(Oracle):
         self._last: dict[nn.Module, tuple[Sequence[Tensor], Sequence[Tensor]]] = {}  # each one's inputs and results
         #: The places of the last values for which no limit is both fair and of any use.
         self.unsettled: list[int] = []
+        #: The widest limit that eager's error has called for so far, as a share of the values.
+        self.widest = 0.0
 
     def renewed(self, model: nn.Module) -> Oracle:
         return ModelOracle(model, self._terms)
@@ -117,22 +118,19 @@ class ModelOracle(Oracle):
         return self._truth(found, names, gradients=True)
 
     def _truth(self, found: dict[nn.Module, Any], names: Sequence[str], gradients: bool) -> Truth:
-        values, (margin, most) = [value.detach() for value in found[self.module]], _MARGINS[self.dtype.itemsize]
+        values = [value.detach().to_dense() for value in found[self.module]]
         own, allowed = Tolerance.of(dtype_name(self.dtype), gradients=gradients), tolerance(self.dtype, None, gradients)
         peers = [] if self._terms.basis == Basis.ORACLE_ALONE else [found[module] for module in self._eager]
-        needed = [
-            margin * max((distance(peer[place], value, own.eps) for peer in peers), default=0)
-            for place, value in enumerate(values)
-        ]
         # A gradient may be nothing but rounding, as a bias's before BatchNorm is. It counts by the largest one.
         scales = [max(FLOOR, value.double().square().mean().sqrt().nan_to_num(posinf=0).item()) for value in values]
-        room = [max(scales) / scale if gradients else 1 for scale in scales]
-        self.unsettled = [place for place, limit in enumerate(needed) if limit * own.eps > most * room[place]]
-        widest = (most if allowed.eps == own.eps else _MARGINS[2][1]) // (allowed.limit * allowed.eps)
-        sums = [
-            Sum(factor=max(1, math.ceil(min(limit / own.limit, widest * k))))
-            for limit, k in zip(needed, room, strict=True)
-        ]
+        sums, self.unsettled = [], []
+        for place, value in enumerate(values):
+            error = max((distance(peer[place], value, own.eps) for peer in peers), default=0)
+            limit, room = _MARGINS[self.dtype.itemsize] * error, max(scales) / scales[place] if gradients else 1
+            self.widest = max(self.widest, limit * own.eps / room)
+            self.unsettled += [place] * (limit * own.eps > _WIDEST * room)
+            factor = min(limit / own.limit, _WIDEST * room // (allowed.limit * allowed.eps))
+            sums.append(Sum(factor=max(1, math.ceil(factor))))
         dtypes = [value.dtype for value in found[self._eager[0]]]
         return Truth(tuple(values), self.dtype, names, gradients, sums=sums, dtypes=dtypes)
 

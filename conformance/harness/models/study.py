@@ -19,11 +19,13 @@ from conformance.harness.models.oracle import Basis, ModelOracle, Terms
 from conformance.harness.models.watching import RnnCall, watch
 from conformance.harness.results.outcome import Mismatch
 from conformance.harness.spec.case import Case
-from conformance.harness.spec.compare import assert_conforms
+from conformance.harness.spec.compare import Comparisons, assert_conforms, comparing
 from conformance.harness.spec.oracle import Oracle
 from conformance.harness.spec.trees import copies
 from conformance.harness.spec.twin import duplicate
 from conformance.harness.targets.base import Dims, Inputs, Size
+
+_NEAR, _BEYOND_ROUNDING = 1 / 100, 32
 
 
 class Inapplicable(Unavailable):
@@ -93,20 +95,27 @@ class Study:
             self.model = flat_model(self.given, self._inner, {k: v for k, v in self._results.items() if k not in paths})
 
     def _choose_basis(self) -> None:
-        self._terms = replace(self._terms, basis=Basis.ORACLE)
+        """The oracle follows the model if eager lies near it, or no further than rounding the weights moves eager."""
+        if not all(map(_is_right_in_eager, self.seen.rnns.values())):
+            self._terms = replace(self._terms, basis=Basis.ORACLE_ALONE)
+            self.notes.append("Eager PyTorch computes a plain RNN of this kind wrongly, and so sets no limit.")
+            return
+        eager, exact = self.oracle(), replace(self._terms, basis=Basis.ORACLE)
+        self._settles_once(eager, self.example)
         try:
-            if self._settles([self.example]):
-                return
-            why = "in float64 it gives other results."
+            settles = self._settles_once(oracle := ModelOracle(self.model, exact), self.example)
+            follows = settles and oracle.widest <= max(_NEAR, _BEYOND_ROUNDING * eager.widest)
+            why = "gives other results."
         except Exception as error:
-            why = f"in float64 it raises {describe(error).splitlines()[0]}"
+            follows, why = False, f"raises {describe(error).splitlines()[0]}"
+        if follows:
+            self._terms = exact
         else:
-            if not all(map(_is_right_in_eager, self.seen.rnns.values())):
-                self._terms = replace(self._terms, basis=Basis.ORACLE_ALONE)
-                self.notes.append("Eager PyTorch computes a plain RNN of this kind wrongly, and so sets no limit.")
-                return
-        self._terms = replace(self._terms, basis=Basis.EAGER)
-        self.notes.append(f"The oracle cannot follow this model, so results are compared with eager's: {why}")
+            self.notes.append(
+                f"The oracle cannot follow this model, so results are compared with eager's: in float64 it {why}"
+            )
+        if (widest := (oracle if follows else eager).widest) > _NEAR and self.dtype.itemsize > 2:
+            self.notes.append(f"The model magnifies rounding, so a result may be off by {widest:.0%} and pass.")
 
     def _settles(self, calls: Sequence[Inputs]) -> bool:
         """Whether these calls, in a row, have results that can be judged. Raises what the model raises."""
@@ -186,11 +195,7 @@ class Training(Study):
         return any(_drops(self.given.model.get_submodule(name)) for name in self.seen.rnns)
 
     def _in_its_mode(self, model: nn.Module) -> nn.Module:
-        trains = any(weight.requires_grad for weight in model.parameters())
-        pairs = zip(self.example, self.given.example, strict=True)
-        self.example = tuple(
-            x.requires_grad_(y.requires_grad or (not trains and x.is_floating_point())) for x, y in pairs
-        )
+        self.example = self.given.example
         for rnn in filter(_drops, model.modules()):
             vars(rnn)["dropout"] = self._dropout
         modules = dict(model.train().named_modules())
@@ -211,13 +216,14 @@ class Training(Study):
         if not super()._settles_once(oracle, inputs) or not any(oracle.differentiable):
             return False
         gradients = oracle.gradients(inputs, self.cotangents(oracle))
-        return not oracle.unsettled and all(gradient.isfinite().all() for gradient in gradients.values)
+        finite = all(gradient.isfinite().all() for gradient in gradients.values)
+        return finite and not oracle.unsettled and any(gradient.any() for gradient in gradients.values)
 
     def _leave_out_unsettled(self) -> None:
         super()._leave_out_unsettled()
         try:
             (oracle := self.oracle())(*self.example)
-            why = "has gradients that are not finite, or too sensitive to rounding"
+            why = "has gradients that are all zero, not finite, or too sensitive to rounding"
             why = why if any(oracle.differentiable) else "has no result with a gradient"
             settles = self._settles([self.example] * 2)
         except Exception as error:
@@ -247,12 +253,16 @@ def _drops(module: nn.Module) -> bool:
 
 def _is_right_in_eager(call: RnnCall) -> bool:
     """A plain module like this one, with new weights, so that nothing of the user's bears on it."""
-    case = Case(config=call.config)
-    model, inputs = case.model(), case.inputs()
-    with suppress(Mismatch), torch.no_grad():
-        assert_conforms(model(*inputs), Oracle(model)(*inputs))
+    if call.is_cell:
         return True
-    return False
+    case = Case(config=call.config.but(length=min(call.config.length, 8)))
+    model, inputs = case.model(), case.inputs()
+    try:
+        with torch.no_grad(), comparing(Comparisons()):
+            assert_conforms(model(*inputs), Oracle(model)(*inputs))
+    except Mismatch as mismatch:  # a very wide one may miss the limit narrowly
+        return mismatch.error is not None and mismatch.error < 8 * mismatch.tolerance.limit
+    return True
 
 
 STUDIES: dict[str, type[Study]] = {"values": Study, "gradients": Training, "dynamic": Resizing}
