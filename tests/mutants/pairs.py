@@ -1,6 +1,7 @@
 """Two faults in one target: `tests.mutants.pairs:one+other`."""
 
 from conformance.harness.loading import load_object
+from tests.honest import Runtime
 from tests.mutants import MUTANTS
 
 
@@ -12,4 +13,6 @@ def __getattr__(name):
     if "+" not in name:
         raise AttributeError(name)
     one, other = (load_object(MUTANTS[each].reference) for each in name.split("+"))
-    return _joined(type(one), type(other))(name, _joined(one.kernel, other.kernel))
+    both = object.__new__(_joined(type(one), type(other)))
+    Runtime.__init__(both, name, _joined(one.kernel, other.kernel))
+    return both
