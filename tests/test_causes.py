@@ -47,7 +47,7 @@ def test_a_diagnosis_speaks_for_its_rule_and_a_message_stays_one_cause():
 
     assert summaries(verdict_of) == [
         (12, "Where type is relu (12 of 12). The results in 8 of them are those of tanh."),
-        (24, "Where dtype is bf16 (24 of 24). no kernel for node_N"),
+        (24, "Where dtype is bf16 (24 of 24). no kernel for NODE"),
     ]
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from conformance.harness.results.report import Cause, Report, Result
 from conformance.harness.results.rules import Rule, Table, members_at, positions
+from conformance.harness.results.splitting import Splitter
 from conformance.harness.results.text import gist, known_reason, printable
 from conformance.harness.results.verdicts import Verdict
 
-# A rule speaks for an undiagnosed failure, or for a message, only if so much agrees with it.
+# A rule speaks for a message only if so much agrees with it.
 _NEARLY_ALL = 0.8
 _SPLIT = (Verdict.WRONG, Verdict.CRASH, Verdict.TIMEOUT)  # their messages say little about the cause
 _SIZE = ("layers", "length", "batch", "input_size", "hidden_size")
@@ -45,28 +46,15 @@ class _Grouping:
             covers = (rule.members & members).bit_count() >= _NEARLY_ALL * len(places)
             yield self._cause(members, rule if covers else Rule(members), words)
 
-    def _split(self, left: int) -> Iterator[Cause]:
-        """Each diagnosis first, with the other failures under its rule. Then the best rule for what is left."""
-        named: dict[str, int] = defaultdict(int)
-        for place in positions(left):
-            if diagnosis := self._results[place].diagnosis:
-                named[diagnosis] |= 1 << place
-        diagnosed = sum(named.values())
-        for diagnosis, members in sorted(named.items(), key=lambda item: -item[1].bit_count()):
-            if members.bit_count() > 1 or members == left:  # one alone may be another fault's special case
-                rule = self._table.best_rule(members, self._passes)
-                under = rule.members & left & ~diagnosed
-                likely = under.bit_count() + members.bit_count() >= _NEARLY_ALL * self._reach(rule, under | members)
-                joined = members | (under if likely else 0)
-                shown = "" if joined == members else f" in {members.bit_count()} of them"
-                yield self._cause(joined, rule, f"The results{shown} are those of {diagnosis}.")
-                left &= ~joined
-        while left:
-            rule = self._table.best_rule(left, self._passes)
-            members = rule.members & left
-            message, count = Counter(gist(self._results[at]) for at in positions(members)).most_common(1)[0]
-            yield self._cause(members, rule, message if count == members.bit_count() else f"{count} say: {message}")
-            left &= ~members
+    def _split(self, members: int) -> Iterator[Cause]:
+        for group in Splitter(self._table, self._results, self._passes).groups(members):
+            results = [self._results[place] for place in positions(group.members)]
+            if named := sum(bool(group.diagnosis) and result.diagnosis == group.diagnosis for result in results):
+                words = f"The results{f' in {named} of them' * (named < len(results))} are those of {group.diagnosis}."
+            else:
+                message, count = Counter(map(gist, results)).most_common(1)[0]
+                words = message if count == len(results) else f"{count} say: {message}"
+            yield self._cause(group.members, group.rule, words)
 
     def _reach(self, rule: Rule, members: int) -> int:
         """How many of those failures and of the passes the rule holds for."""

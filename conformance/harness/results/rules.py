@@ -8,13 +8,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import accumulate
-from operator import or_
+from functools import partial, reduce
+from itertools import accumulate, combinations
+from operator import and_, or_
 
 Value = bool | int | float | str
-_MOST_CONDITIONS, _BEAM = 4, 4
-_PRICE, _PRICE_OF_A_VALUE = 4.0, 1.0
+_MOST_CONDITIONS, _MOST_VALUES, _BEAM = 4, 4, 4
+_PRICE = 4.0
 _SIZES = ("layers", "length", "batch", "input_size", "hidden_size", "projection")
 # Of two rules that say the same, one on these axes is preferred.
 _FAMILIAR = ("type", "dtype", "direction", "layers", "input", "module", "gradients", "dynamic", "requirement")
@@ -32,6 +32,18 @@ class Condition:
 class Rule:
     members: int
     conditions: tuple[Condition, ...] = ()
+
+    @property
+    def price(self) -> float:
+        return sum(each.price for each in self.conditions)
+
+    def worth(self, failures: int, passes: int, leaving: float = math.inf) -> float:
+        """`leaving` is the most that it costs to leave out one failure, which another rule may explain."""
+        inside = (self.members & failures).bit_count(), (self.members & passes).bit_count()
+        outside = failures.bit_count() - inside[0], passes.bit_count() - inside[1]
+        if inside[0] * outside[1] < outside[0] * inside[1] or not inside[0]:
+            return -math.inf
+        return fit(*inside) + max(fit(*outside), -leaving * outside[0] if outside[0] else 0) - self.price
 
     def __str__(self) -> str:
         return " and ".join(f"{each.axis} {each.words}" for each in self.conditions)
@@ -56,16 +68,9 @@ class Table:
                 found.setdefault(name, defaultdict(int))[value] |= 1 << place
         self._axes = {name: values for name, values in found.items() if values}
 
-    def best_rule(self, failures: int, passes: int) -> Rule:
+    def best_rule(self, failures: int, passes: int, leaving: float = math.inf) -> Rule:
         """It has no condition if none is worth its price."""
-
-        def worth(rule: Rule) -> float:
-            inside = (rule.members & failures).bit_count(), (rule.members & passes).bit_count()
-            outside = failures.bit_count() - inside[0], passes.bit_count() - inside[1]
-            if inside[0] * outside[1] < outside[0] * inside[1] or not inside[0]:
-                return -math.inf
-            return _fit(*inside) + _fit(*outside) - sum(each.price for each in rule.conditions)
-
+        worth = partial(Rule.worth, failures=failures, passes=passes, leaving=leaving)
         beam = [best := Rule(self._everything)]
         for _ in range(_MOST_CONDITIONS if passes else 0):
             longer: dict[int, Rule] = {}
@@ -74,6 +79,12 @@ class Table:
             beam = [rule for rule in longer.values() if rule.members & failures][:_BEAM]
             best = max([best, *beam], key=worth)
         return best
+
+    def widenings(self, rule: Rule) -> Iterator[Rule]:
+        """The rule, with any of its conditions left out."""
+        for count in range(len(rule.conditions) + 1):
+            for kept in combinations(rule.conditions, count):
+                yield Rule(reduce(and_, (each.members for each in kept), self._everything), kept)
 
     def _extended(self, rules: list[Rule], failures: int, passes: int) -> Iterator[Rule]:
         for rule in rules:
@@ -98,16 +109,18 @@ class Table:
             chosen, others = failing[:count], [value for value in values if value not in failing[:count]]
             negated = 0 < len(others) < count
             shown = others if negated else chosen
+            if len(shown) > _MOST_VALUES:
+                continue
             words = ("is neither " if len(shown) > 1 else "is not ") * negated or "is "
             words += (" nor " if negated else " or ").join(sorted(map(_word, shown)))
             members = reduce(or_, map(values.__getitem__, chosen))
-            yield Condition(axis, words, members, _PRICE + _PRICE_OF_A_VALUE * (len(shown) - 1 + negated / 2))
+            yield Condition(axis, words, members, _PRICE + math.log(len(values)) * (len(shown) - 1) + negated / 2)
 
 
 def _word(value: Value) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _fit(failures: int, passes: int) -> float:
-    """The log-likelihood of these verdicts, at their own rate of failure."""
-    return sum(count * math.log(count / (failures + passes)) for count in (failures, passes) if count)
+def fit(*counts: int) -> float:
+    """The log-likelihood of so many outcomes of each kind, at their own rates."""
+    return sum(count * math.log(count / sum(counts)) for count in counts if count)

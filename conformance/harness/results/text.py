@@ -7,6 +7,7 @@ from conformance.harness.results.report import Cause, Report, Result, operator_s
 from conformance.harness.results.verdicts import Score, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_NODE = re.compile(r"""\bnode_\w+|(?<=["'])(?:node|/[\w/.]+)(?=["'])""")
 
 
 def printable(text: str) -> str:
@@ -48,12 +49,14 @@ def known_reason(result: Result) -> str | None:
 def gist(result: Result) -> str:
     """The first line of its message, without its numbers. That of wrong values would say no more than this."""
     if result.verdict == Verdict.WRONG and result.error is not None:
-        return "The values are off."
+        return f"The {'gradients' if 'the gradient of' in result.message else 'values'} are off."
     return without_numbers(result.message)
 
 
 def without_numbers(message: str) -> str:
-    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", message.partition("\n")[0]))[:200]
+    """Its first line, also without the names that an exporter gave to nodes."""
+    line = _NODE.sub("NODE", message.partition("\n")[0])
+    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", line))[:200]
 
 
 def cause_line(cause: Cause) -> str:
