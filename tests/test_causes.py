@@ -51,6 +51,33 @@ def test_a_diagnosis_speaks_for_its_rule_and_a_message_stays_one_cause():
     ]
 
 
+def test_a_temporary_path_does_not_part_a_message():
+    def verdict_of(type, dtype, layers, bias):
+        folder = f"{type}{dtype}abcd"[:8]
+        return {"verdict": "error", "message": f"cannot load '/var/tmp{folder}/model.onnx'"} if bias else {}
+
+    assert summaries(verdict_of) == [(36, "Where bias is 1 (36 of 36). cannot load 'FILE'")]
+
+
+def test_symptoms_part_two_faults_that_one_rule_would_cover():
+    def verdict_of(type, dtype, layers, bias):
+        message = {"gru": "the gradient of input 0 is off by 99 eps", "lstm": "output is off by 99 eps"}.get(type)
+        return {"verdict": "wrong", "error": 99, "message": message} if message else {}
+
+    assert sorted(summaries(verdict_of)) == [
+        (18, "Where type is gru (18 of 18). The gradients are off."),
+        (18, "Where type is lstm (18 of 18). The values are off."),
+    ]
+
+
+def test_a_rule_that_mostly_passes_meet_is_not_shown():
+    def verdict_of(type, dtype, layers, bias):
+        unlucky = type == "gru" and (GRID["dtype"].index(dtype) + layers) % 3 == 0
+        return {"verdict": "error", "message": "no memory"} if unlucky else {}
+
+    assert summaries(verdict_of) == [(6, "no memory")]
+
+
 @pytest.mark.parametrize(
     ("mutant", "case", "diagnosis"),
     [

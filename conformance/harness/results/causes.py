@@ -63,11 +63,12 @@ class _Grouping:
     def _cause(self, members: int, rule: Rule, words: str) -> Cause:
         results = [self._results[place] for place in positions(members)]
         smallest = min(results, key=_size)
-        counts = f"({(rule.members & members).bit_count()} of {self._reach(rule, members)})"
+        met, reach = (rule.members & members).bit_count(), self._reach(rule, members)
+        tells = rule.conditions and 2 * met >= reach  # one that mostly passes meet would mislead
         return Cause(
             target=smallest.target,
             verdict=smallest.verdict,
-            summary=printable(f"Where {rule} {counts}. {words}" if rule.conditions else words),
+            summary=printable(f"Where {rule} ({met} of {reach}). {words}" if tells else words),
             cases=[result.case for result in results],
             smallest=smallest.case,
             command=self._report.rerun_command(smallest),

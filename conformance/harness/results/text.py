@@ -7,6 +7,7 @@ from conformance.harness.results.report import Cause, Report, Result, operator_s
 from conformance.harness.results.verdicts import Score, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_SCRATCH = re.compile(r"""[^\s'"]*[/\\](?:rnn-conformance-|tmp)\w{8}[/\\][^\s'"]*""")
 _NODE = re.compile(r"""\bnode_\w+|(?<=["'])(?:node|/[\w/.]+)(?=["'])""")
 
 
@@ -54,8 +55,8 @@ def gist(result: Result) -> str:
 
 
 def without_numbers(message: str) -> str:
-    """Its first line, also without the names that an exporter gave to nodes."""
-    line = _NODE.sub("NODE", message.partition("\n")[0])
+    """Its first line, also without temporary paths and the names that an exporter gave to nodes."""
+    line = _NODE.sub("NODE", _SCRATCH.sub("FILE", message.partition("\n")[0]))
     return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", line))[:200]
 
 
