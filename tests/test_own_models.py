@@ -151,6 +151,10 @@ def test_the_first_rnn_that_fails_is_found(name, target, expected, tmp_path):
     assert (found.module, found.alone, found.layer, found.direction, found.similar) == expected
 
 
+def test_a_state_that_a_route_loses_is_lost_without_the_rnn_too():
+    assert result_of("streaming", target="export", inquiry="stand-ins").verdict == "wrong"
+
+
 def test_a_fault_outside_the_rnns_stays_without_them(tmp_path):
     result_of("tagger", target="embeddings", inquiry="culprit", answer=str(tmp_path / "answer"))
     assert not (tmp_path / "answer").exists()

@@ -29,24 +29,25 @@ class _StandIn(nn.Module):
     def flatten_parameters(self) -> None:
         pass
 
-    def sequence(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The output, and the input's mean once for each row of a final state."""
+    def sequence(self, x: Tensor, h: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The output, which the state bears on, and the input's mean once for each row of a final state."""
+        gain = torch.ones(()) if h is None else 1 + h.mean()
         if not torch.jit.is_scripting() and isinstance(x, PackedSequence):
             batch = int(x.batch_sizes[0]) if x.sorted_indices is None else x.sorted_indices.shape[0]
-            output: Any = PackedSequence(self.output(x.data).tanh(), *x[1:])
+            output: Any = PackedSequence((gain * self.output(x.data)).tanh(), *x[1:])
             return output, x.data.mean(0).expand(self.rows, batch, -1)
-        return self.output(x).tanh(), torch.stack([x.mean(self.time if x.dim() == 3 else 0)] * self.rows)
+        return (gain * self.output(x)).tanh(), torch.stack([x.mean(self.time if x.dim() == 3 else 0)] * self.rows)
 
 
 class _Layers(_StandIn):
     def forward(self, input: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        output, mean = self.sequence(input)
+        output, mean = self.sequence(input, hx)
         return output, self.h(mean) if hx is None else self.h(mean) + hx
 
 
 class _LstmLayers(_StandIn):
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        output, mean = self.sequence(input)
+        output, mean = self.sequence(input, None if hx is None else hx[0])
         return output, (self.h(mean), self.c(mean)) if hx is None else (self.h(mean) + hx[0], self.c(mean) + hx[1])
 
 

@@ -147,7 +147,12 @@ class Study:
 
     def axes(self) -> list[dict[str, Any]]:
         """Those of each RNN, in the order of their calls. A model without any has one entry."""
-        common = {"gradients": False, "dynamic": False, "keeps_state": self.keeps_state, "input": "dense"}
+        common: dict[str, Any] = {"gradients": False, "dynamic": False, "input": "dense"}
+        if self.keeps_state:
+            with torch.no_grad():
+                (used := duplicate(self.model))(*copies(self.example))
+            same = all(map(torch.equal, used.buffers(), self.model.buffers()))
+            common["keeps_state"] = "attributes" if same else "buffers"
         if self.seen.lengths:
             common["input"] = "listed" if self.seen.functions["tolist"] else "unsorted"
         if any("quantized" in name for name in self.seen.functions):

@@ -85,7 +85,7 @@ def markdown(reports: Sequence[Report]) -> str:
         lines += [f"### Causes on {plain(column.title)}", "", *table(["Cases", "Verdict", "Cause", "Smallest"], rows)]
         lines += [f"The report has {len(column.causes) - len(rows)} more.", ""] * (len(column.causes) > len(rows))
     lines += ["### Support", ""]
-    if rows := [[row.name, *(cell.text for cell in row.cells)] for row in _support(columns)]:
+    if rows := [[row.name, *(", ".join([cell.text, *cell.apart]) for cell in row.cells)] for row in _support(columns)]:
         lines += table(["Profile or feature", *(column.title for column in columns)], rows)
     topics: dict[str, list[list[Verdict]]] = defaultdict(lambda: [[] for _ in columns])
     for index, column in enumerate(columns):

@@ -27,7 +27,8 @@ _FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {
 @dataclass(frozen=True)
 class Cell:
     text: str = ""
-    standing: str = ""  # all, some or none of its cases pass, or all that do not stand apart
+    standing: str = ""  # all, some (at least half) or few of its cases pass, or all that do not stand apart
+    apart: tuple[str, ...] = ()  # how many are blocked and skipped
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _cell(verdicts: list[Verdict], text: str = "") -> Cell:
     if not verdicts:
         return Cell()
     total = Score.of(verdicts)
-    failing = "some" if total.passed else "none"
+    failing = "some" if 2 * total.passed >= total.counted else "few"
     standing = failing if total.passed < total.counted else "apart" if total.counted < len(verdicts) else "all"
-    apart = [f", {count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]
-    return Cell("".join([text or f"{total.passed}/{len(verdicts)}", *apart]), standing)
+    apart = [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]
+    return Cell(text or f"{total.passed}/{len(verdicts)}", standing, tuple(apart))

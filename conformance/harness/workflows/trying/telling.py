@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from conformance.harness.results.report import Report
-from conformance.harness.results.text import printable
+from conformance.harness.results.text import printable, without_numbers
 from conformance.harness.results.trial import Finding, Trial
 from conformance.harness.results.verdicts import Verdict
 
@@ -25,9 +25,13 @@ def print_trial(console: Console, trial: Trial, stock: Report, shimmed: Report, 
     width = max((len(printable(name)) for name in trial.needs), default=0)
     for name, needs in trial.needs.items():
         console.print(f"  {printable(name):{width}}  {_line(needs, name in compiling)}", soft_wrap=True)
-    groups: dict[tuple[str, str | None], list[Finding]] = defaultdict(list)
+    groups: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in trial.findings:
-        groups[finding.summary, finding.command if finding.whose == "known fault" else finding.target].append(finding)
+        group = groups[
+            finding.summary, finding.whose == "known fault" or without_numbers(finding.message), finding.command
+        ]
+        if not any((other.target, other.case) == (finding.target, finding.case) for other in group):
+            group.append(finding)
     for group in groups.values():
         console.print("\n" + printable(_heading(group)), style="bold", soft_wrap=True)
         console.print(printable(textwrap.indent("\n".join(_details(group[0])), "  ")), soft_wrap=True)

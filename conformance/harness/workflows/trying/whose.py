@@ -46,7 +46,7 @@ def whose(plan: Plan, job: Job, result: Result, answer: Path) -> Search[Finding]
     if without and _alike(without, result):
         return finding("not the rnn", "The RNN is not the cause: it fails so with linear layers in place of its RNNs.")
     if without and without.verdict.counts_against:
-        return finding("unknown", f"With linear layers in place of its RNNs, it fails in another way: {gist(without)}")
+        return finding("unknown", "It fails with linear layers in place of its RNNs too, but in another way.")
     return finding("unknown", "Nothing trivial can stand in for this model's RNNs, and none of them fails alone.")
 
 
