@@ -62,6 +62,16 @@ def test_an_error(write):
     assert write("def load(path): raise OSError(f'cannot map {path} at {id(path):#x}')")[:2] == ("error", True)
 
 
+def test_a_bad_input_that_is_accepted(write):
+    source = """
+        def load(path):
+            run = load_in_onnx_runtime(path)
+            return lambda x, *state: run(x.astype("float32"), *state)
+    """
+    verdict, same, last = write(source, "rnn/inputs/sequence-gru")
+    assert (verdict, same) == ("wrong", True) and "was accepted" in last
+
+
 def test_a_fallback_by_evidence(write):
     source = "load, evidence = load_in_onnx_runtime, lambda: 'the host ran it'"
     assert write(source) == ("fallback", True, "FAILED: the host ran it")

@@ -1,5 +1,5 @@
 """Writes the files that are derived from the code: the report's schema, the lists of requirements and faults,
-and the README's copy of the headline figures.
+the scoreboard, and the README's copy of the headline figures.
 """
 
 import json
@@ -14,6 +14,7 @@ from conformance.harness.planning.settings import Settings
 from conformance.harness.results.expectations import SHIPPED, ExpectationFile
 from conformance.harness.results.report import Report
 from conformance.harness.spec.catalog import catalog
+from tools.scoreboard_page import pages
 
 ROOT = Path(__file__).resolve().parent.parent
 INTRODUCTION = """# Requirements
@@ -90,6 +91,7 @@ def generated() -> dict[Path, str]:
         ROOT / "docs" / "requirements.md": requirements(),
         ROOT / "docs" / "faults.md": faults(),
         ROOT / "README.md": readme(),
+        **pages(),
     }
 
 

@@ -15,10 +15,11 @@ DATA = DOCS / "scoreboard.json"
 INTRODUCTION = """# Vendors' scoreboard
 
 The standard level with no shims, by [profile](scoring.md#profiles). `scripts/test -m scoreboard` measures it again and
-writes this page, which takes some ten hours on 2 cores. The ONNX targets replay a [corpus](corpus.md).
+writes this page, which takes hours on 2 cores. The ONNX targets replay a [corpus](corpus.md).
 
 A cell has the score, and the passes out of the profile's cases. A blocked case costs its share, though it is PyTorch
-that fails it, so compare targets that share a route. A route that cannot express all of a profile has no score there.
+that fails it, so compare targets that share a route: stock PyTorch exports no projected LSTM to ONNX, which is most
+of what `float32-inference` loses there. A route that cannot express all of a profile has no score in it.
 """
 FAULTS = """## Wrong results
 

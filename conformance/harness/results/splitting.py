@@ -16,7 +16,7 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.rules import Rule, Table, fit, positions
 
 _LATER_CALL = re.compile(r"^\w+ (?!1\b)\d+[,:]|^[^:]*\b(later|after)\b")
-_FORMS = re.compile(r"NaN|has shape|has dtype|has the structure|off by")
+_FORMS = re.compile(r"NaN|was accepted|has shape|has dtype|has the structure|off by")
 _PRICE_OF_A_CAUSE, _WEIGHT_OF_SYMPTOMS = 5.0, 0.5
 _PRICES_OF_LEAVING = (math.inf, 1.0)  # the first favours wide rules, and the second exact ones
 _MOST_TO_REFIT, _MOST_INTRICATE, _HIGHEST_PRICE = 6, 3, 10

@@ -7,6 +7,11 @@ from conformance.harness.results.report import Cause, Report, Result, operator_s
 from conformance.harness.results.verdicts import Score, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+ACCEPTED = "was accepted, but eager PyTorch rejects it"
+_KINDS_OF_WRONG = {
+    "differs in NaN or infinity": "NaN or infinity is in other places.",
+    ACCEPTED: "An input that eager PyTorch rejects is accepted.",
+}
 _SCRATCH = re.compile(r"""[^\s'"]*[/\\](?:rnn-conformance-|tmp)\w{8}[/\\][^\s'"]*""")
 _NODE = re.compile(r"""\bnode_\w+|(?<=["'])(?:node|/[\w/.]+)(?=["'])""")
 
@@ -51,7 +56,8 @@ def gist(result: Result) -> str:
     """The first line of its message, without its numbers. That of wrong values would say no more than this."""
     if result.verdict == Verdict.WRONG and result.error is not None:
         return f"The {'gradients' if 'the gradient of' in result.message else 'values'} are off."
-    return without_numbers(result.message)
+    line = result.message.partition("\n")[0]
+    return next((words for sign, words in _KINDS_OF_WRONG.items() if sign in line), without_numbers(line))
 
 
 def without_numbers(message: str) -> str:

@@ -19,7 +19,7 @@ from conformance.harness.planning.settings import Settings
 from conformance.harness.processes import end_family, ending
 from conformance.harness.results.report import Report, Result
 from conformance.harness.results.templates import render
-from conformance.harness.results.text import headline, versions
+from conformance.harness.results.text import ACCEPTED, headline, versions
 from conformance.harness.results.verdicts import Verdict
 
 _START_UP_SECONDS = 60
@@ -123,6 +123,7 @@ def _write_script(job: Job, result: Result, report: Report, route: dict[str, str
         allow_rnn=not job.case.startswith(("guards/capture/", "guards/breaks/")),
         fullgraph=not job.case.startswith(("guards/capture/", "guards/breaks/")) or "fullgraph" in job.case,
         verdict=result.verdict,
+        accepted=ascii(first) if ACCEPTED in (first := result.message.partition("\n")[0]) else "",
         left=re.findall(r"\w+::\w+", result.message.partition("\n")[0])
         if "PyTorch still ran" in result.message
         else [],

@@ -26,7 +26,7 @@ def whose(plan: Plan, job: Job, result: Result, answer: Path) -> Search[Finding]
     if result.verdict == Verdict.FALLBACK or result.message.startswith("declared unsupported"):
         return finding("unknown", f"{job.target} does not take all of this model.")
     if job.axes.get("module") == "none":
-        return finding("unknown", "The model calls no recurrent module of torch.nn, so none can be singled out.")
+        return finding("unknown", "No recurrent module of torch.nn is called from Python, so none can be singled out.")
     plain = job.but(controls=[])
     asked = [plain.but(inquiry="stand-ins")]
     if result.verdict in (Verdict.WRONG, Verdict.ERROR):
