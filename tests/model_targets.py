@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from conformance import Target
+from conformance import Target, shims
 
 
 class Faulty(Target):
@@ -67,6 +67,12 @@ class KeepsLengths(Faulty):
         return lambda tokens, lengths: model(tokens, inputs[1])
 
 
+def spoil_under_shims(name, module):
+    if shims.active():
+        spoil_all(name, module)
+
+
+only_shimmed = Faulty("only-shimmed", spoil_under_shims)
 second_layer = Faulty("second-layer", lose_a_bias)
 wide_input = Faulty("wide-input", lose_wide_biases)
 by_name = Faulty("by-name", spoil_by_name)

@@ -8,7 +8,8 @@ from conformance.harness.execution.execute import execute
 from conformance.harness.execution.jobs import Job
 from conformance.harness.models.given import Given, _split, load
 from conformance.harness.models.inquiries import examine
-from conformance.harness.models.study import Resizing, Study
+from conformance.harness.models.resizing import Resizing
+from conformance.harness.models.study import Study
 from conformance.harness.results.trial import Culprit, case_id
 from tests.conftest import adapter
 from tests.own_models import Tagger, x

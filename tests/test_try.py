@@ -54,6 +54,12 @@ def test_try_names_the_one_rnn_of_three_that_a_target_breaks(warm, tmp_path):
     assert "--model" not in command and warm(*command[1:], "-n", 1)[0] == 1
 
 
+@pytest.mark.long
+def test_try_explains_a_failure_that_only_the_shims_bring(warm):
+    status, output = warm("try", model("bare"), "--target", faulty("only_shimmed"), "-n", 1)
+    assert status == 0 and "only-shimmed with shims (values)" in output and "is wrong on its own" in output
+
+
 def test_try_says_when_the_rnn_is_not_the_cause(warm):
     status, output = warm("try", model("branching"), "--target", "export", "-n", 1)
     assert status == 1 and "The RNN is not the cause" in output and "no shims make it work" in output

@@ -4,7 +4,9 @@ from contextlib import suppress
 
 from conformance.harness.kit import Outcome, assert_conforms
 from conformance.harness.models.building import building, placed
-from conformance.harness.models.study import Inapplicable, Resizing, Study, Training
+from conformance.harness.models.resizing import Resizing
+from conformance.harness.models.study import Inapplicable, Study
+from conformance.harness.models.training import Training
 from conformance.harness.results.outcome import Mismatch
 
 DRAWS_FOR_A_KINK = 3

@@ -2,9 +2,13 @@
 
 import importlib
 
+from conformance.harness.models.resizing import Resizing
+from conformance.harness.models.study import Study
+from conformance.harness.models.training import Training
 from conformance.harness.results.trial import case_id
 from conformance.harness.spec.case import Case, Need, Tier
 
+STUDIES: dict[str, type[Study]] = {"values": Study, "gradients": Training, "dynamic": Resizing}
 _NEEDS = {"values": Need.NOTHING, "gradients": Need.GRADIENTS, "dynamic": Need.DYNAMIC}
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import torch
 
+from conformance.harness.models.cases import STUDIES
 from conformance.harness.models.given import Given
 from conformance.harness.models.parts import Parts
 from conformance.harness.models.stand_ins import with_stand_ins
-from conformance.harness.models.study import STUDIES
 from conformance.harness.models.watching import RnnCall
 from conformance.harness.results.editions import DRAWN
 from conformance.harness.results.outcome import Mismatch, Outcome

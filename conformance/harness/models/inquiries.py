@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from conformance.harness.errors import Unavailable, UsageError, describe
-from conformance.harness.models.cases import model_cases
+from conformance.harness.models.cases import STUDIES, model_cases
 from conformance.harness.models.given import Given, load
 from conformance.harness.models.stand_ins import with_stand_ins
-from conformance.harness.models.study import STUDIES, Inapplicable
+from conformance.harness.models.study import Inapplicable
 from conformance.harness.results.outcome import skip
 from conformance.harness.results.trial import CaseFacts, ModelFacts
 from conformance.harness.spec.config import dtype_name

@@ -23,7 +23,7 @@ from conformance.harness.spec.compare import Comparisons, assert_conforms, compa
 from conformance.harness.spec.oracle import Oracle
 from conformance.harness.spec.trees import copies
 from conformance.harness.spec.twin import duplicate
-from conformance.harness.targets.base import Dims, Inputs, Size
+from conformance.harness.targets.base import Dims, Inputs
 
 _NEAR, _BEYOND_ROUNDING = 1 / 100, 32
 
@@ -161,101 +161,6 @@ class Study:
         return [{**axes, **common} for axes in own or [{"module": "none"}]]
 
 
-class Resizing(Study):
-    """Of the model at other sizes than its example's."""
-
-    def _choose_calls(self) -> list[Inputs]:
-        dims = self.given.dims
-        calls, varied = self.draws.of_other_sizes(dims)
-        roots = {size.root: size for axes in dims for size in axes.values() if isinstance(size, Size)}
-        if not calls:
-            raise Inapplicable("takes no other size in eager PyTorch, within the bounds of its dynamic shapes")
-        if fixed := [root for root, size in roots.items() if root not in varied and not size.hint]:
-            self.notes.append(f"The model takes no other size in eager PyTorch for: {', '.join(fixed)}.")
-        free = varied | set(fixed)
-        self.dims = [{axis: size for axis, size in axes.items() if getattr(size, "root", "") in free} for axes in dims]
-        return calls
-
-    def axes(self) -> list[dict[str, Any]]:
-        with shims.suspended():
-            other = watch(self.model, self.calls[0])
-        layers = [(call, other.rnns.get(name, call)) for name, call in self.seen.rnns.items() if not call.is_cell]
-        found = {
-            "dynamic": True,
-            "dynamic_length": any(one.config.length != two.config.length for one, two in layers),
-            "python_loop": other.functions != self.seen.functions,
-        }
-        return [{**axes, **found} for axes in super().axes()]
-
-
-class Training(Study):
-    """Of the model in training mode, with its dropout off. With `dropout`, its RNNs have that rate if they had any."""
-
-    def __init__(self, given: Given, generator: torch.Generator, dropout: float = 0) -> None:
-        self._dropout = dropout
-        super().__init__(given, generator)
-
-    @property
-    def drops(self) -> bool:
-        return any(_drops(self.given.model.get_submodule(name)) for name in self.seen.rnns)
-
-    def _in_its_mode(self, model: nn.Module) -> nn.Module:
-        self.example = self.given.example
-        for rnn in filter(_drops, model.modules()):
-            vars(rnn)["dropout"] = self._dropout
-        modules = dict(model.train().named_modules())
-        for module in modules.values():
-            if isinstance(module, torch.jit.ScriptModule):  # nothing shows which of its parts are random
-                module.eval()
-        try:
-            for name in watch(flat_model(self.given, model), self.example).random:
-                if not isinstance(modules[name], nn.RNNBase):
-                    modules[name].training = False
-        except Exception as error:
-            why = describe(error).splitlines()[0]
-            self.notes.append(f"Gradients are taken in eval mode, since training mode raises {why}")
-            model.eval()
-        return model
-
-    def _settles_once(self, oracle: ModelOracle, inputs: Inputs) -> bool:
-        if not super()._settles_once(oracle, inputs) or not any(oracle.differentiable):
-            return False
-        gradients = oracle.gradients(inputs, self.cotangents(oracle))
-        finite = all(gradient.isfinite().all() for gradient in gradients.values)
-        return finite and not oracle.unsettled and any(gradient.any() for gradient in gradients.values)
-
-    def _leave_out_unsettled(self) -> None:
-        super()._leave_out_unsettled()
-        try:
-            (oracle := self.oracle())(*self.example)
-            why = "has gradients that are all zero, not finite, or too sensitive to rounding"
-            why = why if any(oracle.differentiable) else "has no result with a gradient"
-            settles = self._settles([self.example] * 2)
-        except Exception as error:
-            settles, why = False, f"cannot take two backward passes in eager PyTorch: {describe(error)}"
-        if not settles:
-            raise Inapplicable(why)
-
-    def cotangents(self, oracle: ModelOracle) -> list[Tensor | None]:
-        """For the oracle's last call, in values that every dtype holds exactly."""
-        drawn = [torch.randn(shape, generator=self.generator).mul(16).round().div(16) for shape in oracle.shapes]
-        return oracle.decided(list(drawn))
-
-    def _choose_calls(self) -> list[Inputs]:
-        return [self.draws.like(self.example), copies(self.example)]
-
-    @property
-    def steps(self) -> int:
-        return 3 * self.seen.steps
-
-    def axes(self) -> list[dict[str, Any]]:
-        return [{**axes, "gradients": True} for axes in super().axes()]
-
-
-def _drops(module: nn.Module) -> bool:
-    return isinstance(module, nn.RNNBase) and module.num_layers > 1 and module.dropout > 0
-
-
 def _is_right_in_eager(call: RnnCall) -> bool:
     """A plain module like this one, with new weights, so that nothing of the user's bears on it."""
     if call.is_cell:
@@ -268,6 +173,3 @@ def _is_right_in_eager(call: RnnCall) -> bool:
     except Mismatch as mismatch:  # a very wide one may miss the limit narrowly
         return mismatch.error is not None and mismatch.error < 8 * mismatch.tolerance.limit
     return True
-
-
-STUDIES: dict[str, type[Study]] = {"values": Study, "gradients": Training, "dynamic": Resizing}

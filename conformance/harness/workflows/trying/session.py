@@ -110,13 +110,14 @@ def _searches(stock: Logbook, shimmed: Logbook) -> dict[str, Fewest]:
 def _findings(
     stock: Logbook, shimmed: Logbook, hopeless: list[str], folder: Path, run: partial[Results]
 ) -> list[Finding]:
-    """Of stock PyTorch's failures, and of those that are left where no shims suffice. One speaks for its like."""
+    """Of stock PyTorch's failures, and those with shims that are new or that none mend. One speaks for its like."""
     searches: dict[tuple[object, ...], Search[Finding]] = {}
     failures = []
     for logbook in (stock, shimmed):
         for job in logbook.plan.jobs:
             result = logbook.results[job.key]
-            if result.verdict not in (Verdict.PASS, Verdict.SKIPPED) and (logbook is stock or job.target in hopeless):
+            matters = logbook is stock or job.target in hopeless or stock.results[job.key].verdict == Verdict.PASS
+            if matters and result.verdict not in (Verdict.PASS, Verdict.SKIPPED):
                 known = logbook.plan.known_fault(job, result)
                 kind = job.target, result.verdict, result.stage, known.reason if known else gist(result)
                 failures.append((kind, result, logbook is shimmed))
