@@ -80,7 +80,7 @@ def test_eager_results_and_keys_stay_as_they_are():
 
 
 def test_needs_come_first_and_mistakes_are_named():
-    assert [shim.name for shim in shims.resolve("capture")] == ["dropout", "onednn", "capture"]
+    assert [shim.name for shim in shims.resolve("capture")] == ["dropout", "onednn", "kept-state", "capture"]
     assert {"loop", "autocast", "inductor-loops", "glue"} < {shim.name for shim in shims.resolve("rolled")}
     first, second = (shims.Shim(name, "", nullcontext, [], needs=other) for name, other in ("ab", "ba"))
     for references, words in [
