@@ -1,9 +1,9 @@
 """Measures vendors' targets for the scoreboard, and rewrites it. The other targets' entries stay.
 
-    python -m tools.scoreboard TARGET ... [--profile P ...] [--folder rnn-results/scoreboard]
+    python -m tools.scoreboard TARGET ... [--profile P ... | --level smoke] [--folder rnn-results/scoreboard]
 
-The folder keeps the corpora, the reports and the scripts of `repro`. What it holds is used as it is, and a run that was
-stopped goes on.
+The folder keeps each level's corpora, reports and scripts of `repro`. What it holds is used as it is, and a run that
+was stopped goes on.
 """
 
 import argparse
@@ -39,13 +39,14 @@ def finished_run(out: Path, *options: object) -> Report:
     return Report.read(out / "report.json")
 
 
-def report_of(target: str, profiles: list[str], folder: Path) -> Report:
+def report_of(target: str, level: str, profiles: list[str], folder: Path) -> Report:
     """An ONNX target replays a corpus, and runs live only the scored cases that a corpus cannot hold."""
-    options = ["--target", target, *(f"--profile={name}" for name in profiles)]
+    selection = [f"--profile={name}" for name in profiles or PROFILES] if level == "standard" else ["--level", level]
+    options = ["--target", target, *selection]
     if not (exporter := getattr(resolve(target), "exporter", None)):
         return finished_run(folder / target, *options)
     if not (corpus := folder / f"corpus-{exporter}").exists():
-        command("corpus", "--exporter", exporter, "--out", corpus)
+        command("corpus", "--exporter", exporter, "--level", level, "--out", corpus)
     report = finished_run(folder / target / "replayed", *options, "--corpus", corpus)
     left_out = [f"--case={result.case}" for result in report.results if result.verdict == Verdict.SKIPPED]
     live = finished_run(folder / target / "live", "--target", target, *left_out).results if left_out else []
@@ -71,13 +72,14 @@ def fault_of(cause: Cause, folder: Path) -> Fault:
     )
 
 
-def entry_of(report: Report, profiles: list[str], folder: Path) -> Entry:
+def entry_of(report: Report, level: str, profiles: list[str], folder: Path) -> Entry:
     scores = profile_scores(report.results, report.edition)
     silent = [cause for cause in report.causes if cause.verdict == Verdict.WRONG]
     with ThreadPoolExecutor(worker_count("auto") or 1) as threads:
         faults = list(threads.map(lambda cause: fault_of(cause, folder), silent))
     return Entry(
         edition=report.edition,
+        level=level,
         packages=report.environment.packages,
         profiles={
             name: Standing(percent=score.percent if score.whole else None, size=score.size, verdicts=score.verdicts)
@@ -91,12 +93,14 @@ def entry_of(report: Report, profiles: list[str], folder: Path) -> Entry:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("target", nargs="*")
-    parser.add_argument("--profile", action="append", choices=list(PROFILES), default=[])
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--profile", action="append", choices=list(PROFILES), default=[])
+    part.add_argument("--level", choices=["smoke", "standard"], default="standard")
     parser.add_argument("--folder", type=Path, default=Path("rnn-results/scoreboard"))
     arguments = parser.parse_args()
+    level, profiles, folder = arguments.level, arguments.profile, arguments.folder.resolve() / arguments.level
     for target in arguments.target:
-        report = report_of(target, arguments.profile or list(PROFILES), arguments.folder.resolve())
-        entry = entry_of(report, arguments.profile, arguments.folder.resolve())
+        entry = entry_of(report_of(target, level, profiles, folder), level, profiles, folder)
         board = Board.read()
         board.targets[target] = entry
         write_atomically(DATA, board.model_dump_json(indent=1) + "\n")

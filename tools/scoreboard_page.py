@@ -19,7 +19,8 @@ writes this page, which takes hours on 2 cores. The ONNX targets replay a [corpu
 
 A cell has the score, and the passes out of the profile's cases. A blocked case costs its share, though it is PyTorch
 that fails it, so compare targets that share a route: stock PyTorch exports no projected LSTM to ONNX, which is most
-of what `float32-inference` loses there. A route that cannot express all of a profile has no score in it.
+of what `float32-inference` loses there. A route that cannot express all of a profile has no score in it, and
+neither has a target that took the smoke level only: its few cases give counts, which do not compare with the others'.
 """
 FAULTS = """## Wrong results
 
@@ -49,10 +50,15 @@ class Fault(BaseModel):
 
 class Entry(BaseModel):
     edition: int
+    level: str = "standard"
     packages: dict[str, str]
     profiles: dict[str, Standing]
     not_run: list[str]
     faults: list[Fault]
+
+    @property
+    def note(self) -> str:
+        return "" if self.level == "standard" else f", {self.level} level only"
 
 
 class Board(BaseModel):
@@ -71,7 +77,9 @@ def _page(board: Board) -> str:
     lines, shown = [INTRODUCTION], board.profiles
     for part in (shown[: len(shown) // 2], shown[len(shown) // 2 :]):
         cells = {
-            name: [str(entry.profiles.get(each, "not run" if each in entry.not_run else "-")) for each in part]
+            name + entry.note: [
+                str(entry.profiles.get(each, "not run" if each in entry.not_run else "-")) for each in part
+            ]
             for name, entry in board.targets.items()
         }
         lines += table(["Target", *part], [[name, *row] for name, row in cells.items()])
@@ -82,7 +90,10 @@ def _page(board: Board) -> str:
     lines += [*table(["Target", "Edition", "Versions"], rows), FAULTS]
     for name, entry in board.targets.items():
         rows = [[str(f.cases), f.summary, f.case + " (not confirmed)" * (not f.confirmed)] for f in entry.faults]
-        lines += [f"### {name}\n", *(table(["Cases", "Cause", "Smallest case"], rows) if rows else ["None.\n"])]
+        lines += [
+            f"### {name}{entry.note}\n",
+            *(table(["Cases", "Cause", "Smallest case"], rows) if rows else ["None.\n"]),
+        ]
     return "\n".join(lines)
 
 
@@ -93,16 +104,15 @@ def _versions(name: str, entry: Entry) -> str:
 
 
 def _picture(board: Board) -> str:
-    shown = [
-        p for p in board.profiles if any(getattr(e.profiles.get(p), "percent", None) for e in board.targets.values())
-    ]
-    width, height = _LEFT + _CELL * len(shown), _TOP + _ROW * len(board.targets)
+    scored = {name: entry for name, entry in board.targets.items() if any(s.percent for s in entry.profiles.values())}
+    shown = [p for p in board.profiles if any(getattr(e.profiles.get(p), "percent", None) for e in scored.values())]
+    width, height = _LEFT + _CELL * len(shown), _TOP + _ROW * len(scored)
     parts = [f'<rect width="{width}" height="{height}" fill="#fff"/>']
     for column, profile in enumerate(shown):
         words = profile.replace("-", "-\n", 1).split("\n")
         for line, word in enumerate(words, 3 - len(words)):
             parts.append(f'<text x="{_LEFT + _CELL * column + _CELL // 2}" y="{3 + 15 * line}">{word}</text>')
-    for row, (name, entry) in enumerate(board.targets.items()):
+    for row, (name, entry) in enumerate(scored.items()):
         top = _TOP + _ROW * row
         parts.append(f'<text x="6" y="{top + 16}" text-anchor="start" font-weight="bold">{escape(name)}</text>')
         for column, profile in enumerate(shown):
