@@ -149,6 +149,13 @@ def nearly_chaotic():
     return rnn, (x(24, 2, 4),)
 
 
+def cancelling():
+    """Magnifies rounding by much the same on any CPU, which a chaotic network does not."""
+    rnn, other = nn.GRU(4, 16), nn.GRU(4, 16)
+    other.load_state_dict({name: 1.0001 * weight for name, weight in rnn.state_dict().items()})
+    return Around(lambda self, x: 1e4 * (self.rnn(x)[0] - self.other(x)[0]), rnn=rnn, other=other), (x(24, 2, 4),)
+
+
 def masked():
     def forward(self, x, mask):
         return self.rnn(x)[0].masked_fill(~mask, -1e9)

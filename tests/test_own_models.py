@@ -82,7 +82,8 @@ def test_the_limit_follows_eagers_own_error():
         study = studied(name)
         factors[name] = study.oracle()(*study.example).sums[0].factor
     assert factors["bare"] == 1 < factors["large_weights"]
-    assert "magnifies rounding" in studied("nearly_chaotic").notes[0] and result_of("nearly_chaotic").verdict == "pass"
+    assert "magnifies rounding" in studied("cancelling").notes[0]
+    assert result_of("cancelling").verdict == result_of("nearly_chaotic").verdict == "pass"
 
 
 @pytest.mark.parametrize(
