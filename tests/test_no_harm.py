@@ -255,6 +255,30 @@ def test_autocast_gives_eagers_dtypes(kind, packed):
         torch.testing.assert_close(compiled(rnn)(given), rnn(given), rtol=0.05, atol=0.05)
 
 
+class UnderAutocast(nn.LSTM):
+    def forward(self, x):
+        with torch.autocast("cpu"):
+            output, (h, c) = super().forward(x)
+        return output, h, c, (2 * output).float()
+
+
+@pytest.mark.parametrize(("onednn", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_export_records_the_dtypes_that_an_lstm_has_under_autocast(onednn, dtype):
+    x = torch.randn(3, 2, 3)
+    with torch.backends.mkldnn.flags(enabled=onednn):
+        program = torch.export.export(UnderAutocast(3, 4, 2), (x,))
+    recorded = [result.meta["val"].dtype for result in program.graph.output_node().args[0]]
+    decomposed = program.run_decompositions().module()(x)
+    assert recorded == [result.dtype for result in decomposed] == [dtype] * 3 + [torch.float32]
+
+
+def test_an_lstm_under_autocast_still_runs_on_onnx_runtime(tmp_path):
+    model, x = UnderAutocast(3, 4, 2).eval(), torch.randn(3, 2, 3)
+    torch.onnx.export(model, (x,), tmp_path / "model.onnx")
+    found = load_in_onnx_runtime(str(tmp_path / "model.onnx"))(x.numpy())[-1]
+    torch.testing.assert_close(torch.as_tensor(found), 2 * nn.LSTM.forward(model, x)[0], rtol=0.05, atol=0.05)
+
+
 @each_type
 def test_a_graph_is_retained_after_one_was_not_and_a_jacobian_is_vectorized(kind):
     rnn, x = kind(3, 4, 2), torch.randn(2, 1, 3, requires_grad=True)

@@ -1,25 +1,29 @@
 """Fault: an exported RNN under autocast does not survive `run_decompositions` or an ONNX export.
 
 Cause: autocast acts on the products inside an RNN, not on the operator. Those second traces keep the operator whole, or
-decompose it below autocast, so it gives other dtypes than the graph around it expects.
-Fix: record the casts around the operator.
+decompose it below autocast, so it gives other dtypes than the graph around it expects. Export also turns oneDNN off
+while it traces, and so records float32 for an LSTM that then runs on oneDNN and gives the low dtype.
+Fix: record the casts around the operator, and the dtypes that an LSTM will have when the program runs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import exported_program
+from torch._decomp import decompositions
+from torch.export import ExportedProgram, _trace, exported_program
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.tracing import result_dtypes
-from conformance.shims.mechanism.patching import attribute
+from conformance.shims.kernels.tracing import autocast_dtype, dtypes_of_onednn, is_traced, onednn_is_on, result_dtypes
+from conformance.shims.mechanism.patching import attribute, decomposition, together
 from conformance.shims.mechanism.probes import raises
 
 _KEYS = ("AutocastCPU", "AutocastCUDA")
+_LSTM = torch.ops.aten.lstm.input
+_stock_without_backends = _trace._ignore_backend_decomps
 
 
 def _autocast(name: str, x: Tensor, hx: Any, params: list[Tensor], *options: Any) -> Any:
@@ -45,9 +49,45 @@ def explicit_autocast() -> Iterator[None]:
         library._destroy()
 
 
+def _traced_lstm(x: Tensor, hx: list[Tensor], *options: Any) -> tuple[Tensor, ...]:
+    dtypes = result_dtypes("lstm", x, hx, hx[0].shape[2] != hx[1].shape[2])
+    results = decompositions.lstm_impl(x, hx, *options)
+    return tuple(result.to(dtype) for result, dtype in zip(results, dtypes, strict=True))
+
+
+@contextmanager
+def _with_dtypes(of_onednn: bool) -> Iterator[None]:
+    """The outermost choice holds."""
+    token = dtypes_of_onednn.set(dtypes_of_onednn.get(of_onednn))
+    try:
+        yield
+    finally:
+        dtypes_of_onednn.reset(token)
+
+
+def _without_backends() -> AbstractContextManager[None]:
+    """An ONNX file never runs on oneDNN, and its runtimes have few kernels for the low dtype."""
+    return together(_with_dtypes(onednn_is_on() and not torch.onnx.is_in_onnx_export()), _stock_without_backends())
+
+
+def _decompose(
+    inner: Callable[..., ExportedProgram], program: ExportedProgram, *args: Any, **kwargs: Any
+) -> ExportedProgram:
+    """Keeps to the dtypes that the first trace recorded. Only oneDNN gives a cell state another dtype than it took."""
+    graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
+    lstms = [node for graph in graphs for node in graph.find_nodes(op="call_function", target=_LSTM)]
+    lowered = any(node.meta["val"][2].dtype != node.args[1][1].meta["val"].dtype for node in lstms)
+    with explicit_autocast(), _with_dtypes(lowered):
+        return inner(program, *args, **kwargs)
+
+
 def patch() -> AbstractContextManager[None]:
-    retrace = explicit_autocast()(exported_program._decompose_exported_program)
-    return attribute(exported_program, "_decompose_exported_program", retrace)
+    decompose = partial(_decompose, exported_program._decompose_exported_program)  # `kept-state` may have wrapped it
+    return together(
+        attribute(exported_program, "_decompose_exported_program", decompose),
+        attribute(_trace, "_ignore_backend_decomps", _without_backends),
+        decomposition(_LSTM, _traced_lstm, lambda x, *_: bool(autocast_dtype(x)) and is_traced(x)),
+    )
 
 
 class _Mixed(nn.RNN):

@@ -1,6 +1,7 @@
 """Telling who is tracing, and under which autocast."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -8,6 +9,9 @@ from torch._guards import CompileContext, TracingContext, active_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+#: Whether the graph being traced is to have the dtypes of oneDNN's LSTM, where the switch for oneDNN does not say.
+dtypes_of_onednn: ContextVar[bool] = ContextVar("dtypes_of_onednn")
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -73,7 +77,7 @@ def result_dtypes(
     low = autocast_dtype(x)
     if low is None:
         return [x.dtype] * (1 + len(state))
-    onednn = kind == "lstm" and not (projected or packed) and onednn_is_on()
+    onednn = kind == "lstm" and not (projected or packed) and dtypes_of_onednn.get(onednn_is_on())
     if x.device.type != "cpu" or onednn or kind not in ("gru", "lstm"):
         return [low] * (1 + len(state))
     carried = torch.promote_types(low, state[-1].dtype)
