@@ -25,7 +25,8 @@ neither has a target that took the smoke level only: its few cases give counts, 
 FAULTS = """## Wrong results
 
 Each [cause](scoring.md#causes) of `wrong` verdicts. Unless it is marked, the script that
-`rnn-conformance repro --target T --case CASE` writes showed the same failure without the suite.
+`rnn-conformance repro --target T --case CASE` writes showed the same failure without the suite. Among the smoke
+level's few cases, one cause may hold several faults.
 """
 _CELL, _ROW, _LEFT, _TOP = 78, 24, 150, 42
 
