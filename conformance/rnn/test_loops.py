@@ -4,6 +4,7 @@ Outside a compiler, each operator's meaning is spelled out in Python, since in e
 """
 
 import torch
+from torch import nn
 
 from conformance.harness import compat
 from conformance.harness.kit import (
@@ -46,6 +47,17 @@ class Scans(Holder):
         return (torch.stack(outputs), *state)
 
 
+class Stack(nn.Sequential):
+    """Each layer takes the output of the one below, and all start from the same states."""
+
+    output_names = Holder.output_names
+
+    def forward(self, x, *state):
+        for layer in self:
+            x, *final = layer(x, *state)
+        return (x, *final)
+
+
 class Repeats(Holder):
     """Runs its module again and again from the last states, as often as an input says, as a decoder does."""
 
@@ -63,10 +75,10 @@ class Repeats(Holder):
         return tuple(state)
 
 
-def scanning(case):
+def scanning(case, **changes):
     if compat.scan is None:
         raise skip("this torch has no scan")
-    return Scans(case.prepare(make_cell(case.config))).eval()
+    return Scans(case.prepare(make_cell(case.config.but(**changes)))).eval()
 
 
 @cases(each_kind(kinds=CELL_KINDS, main=["gru"]), needs=NEEDS | Need.DYNAMIC, axes=CELL)
@@ -78,8 +90,9 @@ def test_scan(case, target):
 
 @cases(each_kind(kinds=CELL_KINDS, main=["tanh"], length=2), needs=NEEDS | Need.GRADIENTS, axes=CELL)
 def test_scan_gradients(case, target):
-    """A cell's weights collect their gradient from every step of a `scan`."""
-    check_gradients(case, target, scanning(case), lambda: with_grad(loop_inputs(case)))
+    """A cell's weights collect their gradient from every step of a `scan`, through a second `scan` above it too."""
+    model = Stack(scanning(case), scanning(case, input_size=case.config.hidden_size))
+    check_gradients(case, target, model, lambda: with_grad(loop_inputs(case)))
 
 
 @cases(
