@@ -1,6 +1,7 @@
 import pytest
 from packaging.version import Version
 
+from conformance.harness.compat import cpu_features
 from conformance.harness.errors import UsageError
 from conformance.harness.files import read_toml, write_atomically
 from conformance.harness.models.cases import model_cases
@@ -50,6 +51,22 @@ def test_expectations_are_strict(tmp_path):
 def test_versions_and_cpu_features_decide(tmp_path):
     assert differs(load(tmp_path, torch="2.16.0"), "error")
     assert differs(load(tmp_path, features=["bf16"]), "error")
+
+
+@pytest.mark.parametrize(
+    ("width", "kernels", "instructions", "emulated"),
+    [
+        ("AVX512", True, False, True),
+        ("AVX512", True, True, False),
+        ("AVX512", False, False, False),
+        ("SVE", True, False, False),
+    ],
+)
+def test_a_cpu_that_emulates_bfloat16_is_told_apart(monkeypatch, width, kernels, instructions, emulated):
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: width)
+    monkeypatch.setattr("torch.ops.mkldnn._is_mkldnn_bf16_supported", lambda: kernels)
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: instructions)
+    assert ("bf16-emulated" in cpu_features()) == emulated
 
 
 def test_an_unknown_version_takes_the_nearest_and_says_so(tmp_path):

@@ -27,7 +27,8 @@ FAULTS = """# Known faults in PyTorch
 Generated from the [expectations](formats.md#expectations) by `tox -e generate`. To see a fault, give its options to
 `rnn-conformance run`. For most `rnn/` cases, `rnn-conformance repro` takes them too, and writes
 [a script](vendors.md#3-report-a-failure) for a bug report; the `meta/` cases have no model for it to save.
-All were recorded on a CPU. `CPU !bf16` means a CPU without bfloat16 kernels.
+All were recorded on a CPU. `CPU !bf16` means a CPU without bfloat16 kernels, and `CPU bf16-emulated` one with
+AVX-512 but without its bfloat16 instructions, such as Skylake or Ice Lake.
 """
 
 

@@ -180,12 +180,18 @@ def forbid_tf32() -> None:
 
 
 def cpu_features() -> list[str]:
-    """The CPU's vector width, and the half-precision types for which oneDNN has kernels and may use them."""
+    """The CPU's vector width, and the half-precision types for which oneDNN has kernels and may use them.
+
+    With AVX-512 but without its bfloat16 instructions, those kernels emulate them, and have faults of their own.
+    """
     features = [torch.backends.cpu.get_cpu_capability().lower()]
     for name in ("bf16", "fp16"):
         with suppress(AttributeError, RuntimeError):
             if getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")():
                 features.append(name)
+    with suppress(AttributeError):
+        if {"avx512", "bf16"} <= set(features) and not torch.cpu._is_avx512_bf16_supported():
+            features.append("bf16-emulated")
     return features
 
 
