@@ -102,6 +102,7 @@ shim = Shim(
         Claim("rnn/dynamic/*", ["compile", "inductor", "export", "export-strict", "export-core", "aoti"]),
         Claim("guards/{recompiles/lengths,tracing/unrolling}-*", ["compile", "inductor"]),
         Claim("rnn/options/strided-*", "export-core"),
+        Claim("rnn/state/unaliased-*", ["inductor", "aoti"]),
         Claim("meta/kernels/symbolic-dense-*", "eager"),
     ],
     # Alone, it would lead programs into the faults of these.
