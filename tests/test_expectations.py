@@ -1,6 +1,7 @@
 import pytest
 from packaging.version import Version
 
+from conformance import shims
 from conformance.harness.compat import cpu_features
 from conformance.harness.errors import UsageError
 from conformance.harness.files import read_toml, write_atomically
@@ -103,14 +104,28 @@ def test_a_malformed_file_is_named_with_the_cause(tmp_path, old, new, words):
     assert words in str(error.value)
 
 
-def test_every_shipped_glob_matches_something():
-    for file in SHIPPED.glob("*.toml"):
-        for entry in ExpectationFile.model_validate(read_toml(file)).expect:
-            for globs, names in (
-                (entry.case, [*catalog(), *(case.id for case in model_cases("any.py:make"))]),
-                (entry.target, BUILTIN),
-            ):
-                assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
+@pytest.fixture(scope="module")
+def shipped():
+    return [e for file in SHIPPED.glob("*.toml") for e in ExpectationFile.model_validate(read_toml(file)).expect]
+
+
+def test_every_shipped_glob_matches_something(shipped):
+    for entry in shipped:
+        for globs, names in (
+            (entry.case, [*catalog(), *(case.id for case in model_cases("any.py:make"))]),
+            (entry.target, BUILTIN),
+        ):
+            assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
+
+
+def test_every_shim_with_claims_claims_a_known_failure(shipped):
+    """Or `validate` would call it no longer needed on a torch that has its fault."""
+
+    def mends(shim):
+        claimed = ((case, target) for case in catalog().values() for target in BUILTIN if shim.covers(case.id, target))
+        return any(entry.covers(case.id, target, case.axes) for case, target in claimed for entry in shipped)
+
+    assert [shim.name for shim in shims.resolve("all") if shim.claims and not mends(shim)] == []
 
 
 def test_scores_round_down_and_leave_out_what_was_not_tested():

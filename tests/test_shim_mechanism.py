@@ -11,9 +11,7 @@ from torch._decomp import decompositions
 
 from conformance import shims
 from conformance.harness.errors import UsageError
-from conformance.harness.files import read_toml
 from conformance.harness.planning.settings import Settings
-from conformance.harness.results.expectations import SHIPPED, ExpectationFile
 from conformance.harness.results.globs import matches
 from conformance.harness.spec.catalog import catalog
 from conformance.harness.targets.registry import BUILTIN
@@ -98,17 +96,6 @@ def test_every_claim_names_real_cases_and_targets():
     for claim in (claim for shim in shims.resolve("all") for claim in shim.claims):
         for globs, names in ((claim.cases, catalog()), (claim.targets, BUILTIN)):
             assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
-
-
-def test_every_shim_with_claims_claims_a_known_failure():
-    """Or `validate` would call it no longer needed on a torch that has its fault."""
-    entries = [e for file in SHIPPED.glob("*.toml") for e in ExpectationFile.model_validate(read_toml(file)).expect]
-
-    def mends(shim):
-        claimed = ((case, target) for case in catalog().values() for target in BUILTIN if shim.covers(case.id, target))
-        return any(entry.covers(case.id, target, case.axes) for case, target in claimed for entry in entries)
-
-    assert [shim.name for shim in shims.resolve("all") if shim.claims and not mends(shim)] == []
 
 
 def test_every_shim_with_claims_has_cases_to_validate():
