@@ -164,6 +164,14 @@ def test_an_honest_kernel_passes_a_sample(judge, turn):
     assert not [(result.case, result.message) for result in results if result.verdict != "pass"]
 
 
+@pytest.mark.parametrize("number", [4, 28, 30])
+def test_no_spike_cancels_the_bias_of_a_saturated_unit(judge, number):
+    """These seeds draw a far-out weight for that unit, whose product with a spike would be as large as its bias."""
+    case = "rnn/programs/tanh-uni-l1-f32-batchfirst-long-learned-cell-trained-spiky-head-edited"
+    result = judge(case, "tests.honest_kernels:bfloat16_operands", seed=number)
+    assert result.verdict == "pass" and result.error < result.limit / 2, result.message
+
+
 def test_a_real_runtime_passes_with_evidence_from_later_calls(verdict):
     label = "gru-bi-l2-f32-batchfirst-learned-zeros-linear-chain-head-twins"
     assert verdict(f"rnn/programs/{label}", adapter("runtime")).verdict == "pass"

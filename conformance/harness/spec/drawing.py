@@ -36,25 +36,28 @@ def draw_model(case: Case, recipe: Recipe) -> nn.Module:
         for name, state in (*model.named_parameters(recurse=False), *model.named_buffers(recurse=False)):
             state.copy_(case.randn(*state.shape) / (2 if name == "h0" else 1))
         for name, weight in model.named_parameters() if recipe.weights == "trained" else ():
-            _as_if_trained(case, name.rpartition(".")[2], weight, bounded=recipe.config.kind != "relu")
+            _as_if_trained(case, recipe, name.rpartition(".")[2], weight)
         for name, weight in model.named_parameters() if recipe.config.kind == "relu" else ():
             if "weight_hh" in name:  # or its states, and their rounding errors, may grow with every step
                 weight.div_(max(torch.linalg.matrix_norm(weight.float(), 2).item(), 1))
     return model.train(recipe.training_mode)
 
 
-def _as_if_trained(case: Case, name: str, weight: Tensor, bounded: bool) -> None:
+def _as_if_trained(case: Case, recipe: Recipe, name: str, weight: Tensor) -> None:
     """Larger biases, a unit shut and one open for good, a third of the weights pruned, and a few far out."""
     chance = torch.rand(weight.shape, generator=case.generator).to(weight.device)
     if name.startswith("bias_"):
         weight.mul_(2).add_(0.25)
         if name.startswith("bias_ih"):  # neither is a gate that forgets, so that rounding errors still fade
             weight[0] -= _SHUT
-            weight[-1] += _SHUT * bounded
+            weight[-1] += _SHUT * (recipe.config.kind != "relu")
     elif name.startswith("weight_"):
         weight.mul_(chance > 1 / 3).mul_(1.25)
         if name.startswith("weight_ih"):
-            weight.mul_(1 + 5 * (chance > 0.98))
+            far_out = chance > 0.98
+            if recipe.values == "spiky":  # or a spike may cancel those units' bias, and leave only its rounding
+                far_out[0] = far_out[-1] = False
+            weight.mul_(1 + 5 * far_out)
 
 
 def draw_inputs(case: Case, recipe: Recipe, config: Config, turn: int | None) -> tuple[Tensor, ...]:
