@@ -10,8 +10,9 @@ from conformance.harness.results.expectations import SHIPPED, ExpectationFile, E
 from conformance.harness.results.globs import matches
 from conformance.harness.results.report import Environment, Result
 from conformance.harness.results.verdicts import Score, Verdict
-from conformance.harness.spec.catalog import catalog
+from conformance.harness.spec.catalog import catalog, find
 from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.workflows.harm import is_harm
 
 FILE = """format = 1
 [recorded]
@@ -28,12 +29,15 @@ cpu = "!bf16"
 """
 
 
-def load(tmp_path, text=FILE, torch="2.13.0+cpu", features=(), encoding="utf-8"):
-    (tmp_path / "known.toml").write_bytes(text.encode(encoding))
-    environment = Environment(
+def environment_of(torch, features):
+    return Environment(
         python="3", platform="p", packages={"torch": torch}, torch_commit="", cpu_features=features, device="cpu"
     )
-    return Expectations.load(tmp_path, environment)
+
+
+def load(tmp_path, text=FILE, torch="2.13.0+cpu", features=(), encoding="utf-8"):
+    (tmp_path / "known.toml").write_bytes(text.encode(encoding))
+    return Expectations.load(tmp_path, environment_of(torch, features))
 
 
 def differs(expectations, verdict, stage="validate", case="rnn/values/gru-x"):
@@ -47,6 +51,35 @@ def test_expectations_are_strict(tmp_path):
     assert not differs(expectations, "error") and not expectations.notes
     assert differs(expectations, "pass") and differs(expectations, "wrong") and differs(expectations, "error", "run")
     assert differs(expectations, "error", case="rnn/values/tanh-x")
+
+
+def test_a_fault_that_shows_sometimes_explains_that_failure_and_demands_none(tmp_path):
+    occasional = 'case = "rnn/*"\ntarget = "onnx"\nverdict = "wrong"\nstage = "compare"\nreason = "sizes decide"\n'
+    expectations = load(tmp_path, FILE.replace("[[expect]]", f"[[expect]]\n{occasional}sometimes = true\n[[expect]]"))
+    other = "rnn/values/tanh-x"
+    assert not differs(expectations, "wrong", "compare", other) and not differs(expectations, "pass", case=other)
+    assert differs(expectations, "error", case=other) and differs(expectations, "wrong", "run", other)
+    assert differs(expectations, "pass") and not differs(expectations, "error")  # a strict entry stays strict
+
+
+@pytest.mark.parametrize(
+    ("features", "message", "harm"),
+    [
+        (["bf16", "bf16-emulated"], "got nan", False),
+        (["bf16", "bf16-emulated"], "got 2", True),
+        (["bf16"], "got nan", True),
+    ],
+)
+def test_no_shim_is_blamed_for_the_nan_of_emulated_bfloat16(features, message, harm):
+    """Stock PyTorch refuses the program. With shims it reaches eager's kernel, and that kernel's fault."""
+    case = find("rnn/programs/lstm-bi-l1-bf16-nobias-t10-b53-i53-h27-sequences-nonfinite-view")
+    common = {"case": case.id, "target": "inductor", "axes": case.axes, "message": message, "seconds": 0}
+    without, shimmed = (
+        Result(verdict="error", stage="capture", **common),
+        Result(verdict="wrong", stage="compare", **common),
+    )
+    expectations = Expectations.load(SHIPPED, environment_of("2.13.0", features), ["capture", "packed"])
+    assert is_harm(without, shimmed, expectations) == harm
 
 
 def test_versions_and_cpu_features_decide(tmp_path):

@@ -65,6 +65,9 @@ class Expectation(_Table):
     device: Words = Field(default=[], description="Types of device: one of those named, and none with a leading !.")
     axes: dict[str, Values] = Field(default={}, description="For each of these axes, the values that a case may have.")
     message: Pattern | None = Field(default=None, description="A regular expression that the message must contain.")
+    sometimes: bool = Field(
+        default=False, description="The fault shows in some of these cases, and is demanded of none."
+    )
 
     @property
     def expected(self) -> Expected:
@@ -135,9 +138,12 @@ class Expectations(BaseModel):
 
     def lookup(self, case: str, target: str, axes: Mapping[str, Any]) -> list[Expected]:
         """The first entry that matches. If it goes by axes, so do all such: any fault of a program may show first."""
-        found = [entry for entry in self.entries if entry.covers(case, target, axes)]
+        found = [entry for entry in self.entries if not entry.sometimes and entry.covers(case, target, axes)]
         found = [entry for entry in found if entry.axes] if found and found[0].axes else found[:1]
         return [entry.expected for entry in found]
+
+    def _occasional(self, result: Result) -> list[Expected]:
+        return [e.expected for e in self.entries if e.sometimes and e.covers(result.case, result.target, result.axes)]
 
     def explaining(self, result: Result, route: str, parts: Sequence[Mapping[str, Any]]) -> Expectation | None:
         """The known fault of that built-in route behind a failure of a user's model, whose RNNs have these axes.
@@ -158,12 +164,12 @@ class Expectations(BaseModel):
         possible = [] if must_pass else self.lookup(result.case, result.target, result.axes)
         met = [
             each
-            for each in possible
+            for each in ([] if must_pass else possible + self._occasional(result))
             if (each.verdict, each.stage) == (result.verdict, result.stage)
             and re.search(each.message or "", result.message)
         ]
         expected = next(iter(met or possible), None)
-        differs = not met if possible else result.verdict not in (Verdict.PASS, Verdict.BLOCKED)
+        differs = not met and (bool(possible) or result.verdict not in (Verdict.PASS, Verdict.BLOCKED))
         differs = differs and result.verdict != Verdict.SKIPPED
         return result.model_copy(update={"expected": expected, "differs": differs})
 
