@@ -55,7 +55,9 @@ def test_expectations_are_strict(tmp_path):
 
 def test_a_fault_that_shows_sometimes_explains_that_failure_and_demands_none(tmp_path):
     occasional = 'case = "rnn/*"\ntarget = "onnx"\nverdict = "wrong"\nstage = "compare"\nreason = "sizes decide"\n'
-    expectations = load(tmp_path, FILE.replace("[[expect]]", f"[[expect]]\n{occasional}sometimes = true\n[[expect]]"))
+    expectations = load(
+        tmp_path, FILE.replace("[[expect]]", f"[[expect]]\n{occasional}sometimes = 'rnn/x'\n[[expect]]")
+    )
     other = "rnn/values/tanh-x"
     assert not differs(expectations, "wrong", "compare", other) and not differs(expectations, "pass", case=other)
     assert differs(expectations, "error", case=other) and differs(expectations, "wrong", "run", other)
@@ -149,6 +151,11 @@ def test_every_shipped_glob_matches_something(shipped):
             (entry.target, BUILTIN),
         ):
             assert not [glob for glob in globs if not any(matches(name, glob) for name in names)]
+
+
+def test_an_occasional_fault_names_a_case_that_it_covers(shipped):
+    named = [(entry, find(entry.sometimes)) for entry in shipped if entry.sometimes]
+    assert named and all(entry.covers(case.id, entry.target[0], case.axes) for entry, case in named)
 
 
 def test_every_shim_with_claims_claims_a_known_failure(shipped):

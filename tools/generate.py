@@ -46,7 +46,10 @@ def requirements() -> str:
 
 
 def faults() -> str:
-    """Each reason once, with the first case and target that its first entry covers, at the standard level if any."""
+    """Each reason once, with the first case and target that its first entry covers, at the standard level if any.
+
+    An entry for a fault that shows only sometimes names its own case.
+    """
     levels = [Settings.parse(level=level) for level in ("standard", "full")]
     jobs = [job for settings in levels for job in select_jobs(settings, choose_targets(settings))]
     rows: dict[str, str] = {}
@@ -70,7 +73,8 @@ def faults() -> str:
                     ", ".join(f"`{word}`" for word in only),
                 ]
                 rows.setdefault(
-                    entry.reason, f"| {' | '.join(cells)} | `--target {job.target} --case {job.case}{shim}` |"
+                    entry.reason,
+                    f"| {' | '.join(cells)} | `--target {job.target} --case {entry.sometimes or job.case}{shim}` |",
                 )
     return "\n".join([FAULTS, "| Fault | Verdict | Only with | Options |", "|---|---|---|---|", *rows.values(), ""])
 

@@ -65,9 +65,7 @@ class Expectation(_Table):
     device: Words = Field(default=[], description="Types of device: one of those named, and none with a leading !.")
     axes: dict[str, Values] = Field(default={}, description="For each of these axes, the values that a case may have.")
     message: Pattern | None = Field(default=None, description="A regular expression that the message must contain.")
-    sometimes: bool = Field(
-        default=False, description="The fault shows in some of these cases, and is demanded of none."
-    )
+    sometimes: str | None = Field(default=None, description="A case that shows a fault which only some of these do.")
 
     @property
     def expected(self) -> Expected:
