@@ -62,6 +62,8 @@ def test_a_fault_that_shows_sometimes_explains_that_failure_and_demands_none(tmp
     assert not differs(expectations, "wrong", "compare", other) and not differs(expectations, "pass", case=other)
     assert differs(expectations, "error", case=other) and differs(expectations, "wrong", "run", other)
     assert differs(expectations, "pass") and not differs(expectations, "error")  # a strict entry stays strict
+    failure = Result(case=other, target="onnx", verdict="wrong", stage="compare", message="", seconds=0)
+    assert expectations.explaining(failure, "onnx", [{}]) is None
 
 
 @pytest.mark.parametrize(

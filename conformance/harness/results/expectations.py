@@ -146,14 +146,15 @@ class Expectations(BaseModel):
     def explaining(self, result: Result, route: str, parts: Sequence[Mapping[str, Any]]) -> Expectation | None:
         """The known fault of that built-in route behind a failure of a user's model, whose RNNs have these axes.
 
-        The entries for generated programs go by axes alone, and so hold for any model. They come second.
+        The entries for generated programs go by axes alone, and so hold for any model. They come second. An
+        entry for a fault that shows only sometimes is too loose to name the cause.
         """
         blocked, added = result.verdict == Verdict.BLOCKED, {"drops": result.axes.get("drops")}
         for entry in sorted(self.entries, key=lambda entry: not matches(result.case, *entry.case)):
             same = entry.stage == result.stage and (entry.verdict == result.verdict or blocked)
             cases = [result.case, *[PROGRAMS + "any"] * bool(entry.axes)]
             covers = any(entry.covers(case, route, {**axes, **added}) for case in cases for axes in parts)
-            if same and covers and re.search(entry.message or "", result.message):
+            if same and covers and not entry.sometimes and re.search(entry.message or "", result.message):
                 return entry
         return None
 
