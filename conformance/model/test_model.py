@@ -17,8 +17,6 @@ def check_call(case, built, oracle, inputs, context):
     inputs = placed(case, inputs)
     truth, results = oracle(*inputs), built(*inputs)
     assert_conforms(results, truth, context)
-    if ordinary := oracle.without_masks(results):
-        assert_conforms(*ordinary, f"{context}, apart from its very large values")
     return inputs, results
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_valida
 from conformance.harness.errors import UsageError
 from conformance.harness.files import MAX_BYTES, read_json, validated
 from conformance.harness.results import editions
+from conformance.harness.results.comparison import OwnScale
 from conformance.harness.results.report import Environment
 from conformance.harness.results.verdicts import Level, Stage, Verdict
 
@@ -25,6 +26,7 @@ class Output(BaseModel):
     dtype: str
     shape: list[NonNegativeInt]
     growth: PositiveInt = 1
+    own_scales: list[OwnScale] = []
 
 
 class Model(BaseModel):

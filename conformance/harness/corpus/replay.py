@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from conformance.harness.corpus.manifest import EXACT, MISTAKEN, Call, Script
 from conformance.harness.corpus.tensors import read_tensor
 from conformance.harness.errors import HarnessError
-from conformance.harness.results.comparison import EPS, Array, Tolerance, compare
+from conformance.harness.results.comparison import EPS, Array, Tolerance, compare, held_as
 from conformance.harness.results.diagnosis import diagnose
 from conformance.harness.results.outcome import Mismatch, in_target, require, stages
 from conformance.harness.results.verdicts import Stage
@@ -72,7 +71,7 @@ class Replay:
         found = [Array(_widened(result), result.dtype.name) for result in results[first:]]
         comparison = compare([output.name for output in call.outputs[first:]], found, truth, limits)
         if comparison.faults:
-            found = [replace(array, growth=true.growth) for array, true in zip(found, truth, strict=True)]
+            found = held_as(found, truth)
             mismatch = Mismatch(f"{context}: " + "\n".join(comparison.faults), found, limits, comparison.error)
             mismatch.diagnosis = diagnose(mismatch, self._mistaken(call, limits))
             raise mismatch
@@ -96,7 +95,7 @@ def _split(values: np.ndarray, call: Call, limits: Tolerance) -> list[Array]:
         raise HarnessError("The corpus is damaged: a case's true values do not have the shapes that it lists.")
     grows = call.dtype in ("float16", "bfloat16") or limits.eps == EPS[call.dtype]
     return [
-        Array(part.reshape(output.shape), output.dtype, output.growth if grows else 1)
+        Array(part.reshape(output.shape), output.dtype, output.growth if grows else 1, output.own_scales)
         for part, output in zip(np.split(values, np.cumsum(sizes)[:-1]), call.outputs, strict=True)
     ]
 

@@ -8,9 +8,12 @@ from onnx import TensorProto, numpy_helper
 from conformance.harness.files import MAX_BYTES
 
 
-def write_tensor(file: Path, array: np.ndarray, name: str) -> None:
+def write_tensor(file: Path, array: np.ndarray, name: str, remark: str = "") -> None:
     file.parent.mkdir(exist_ok=True)
-    file.write_bytes(numpy_helper.from_array(array, name).SerializeToString())
+    tensor = numpy_helper.from_array(array, name)
+    if remark:
+        tensor.doc_string = remark
+    file.write_bytes(tensor.SerializeToString())
 
 
 def read_tensor(file: Path) -> np.ndarray:

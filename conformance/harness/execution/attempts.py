@@ -47,4 +47,5 @@ def _wrong_values(mismatch: Mismatch) -> WrongValues:
         np.save(file := io.BytesIO(), array.values)
         arrays.append((array.dtype, file.getvalue()))
     growths = {place: array.growth for place, array in enumerate(mismatch.found)}
-    return WrongValues(arrays=arrays, growths=growths, eps=mismatch.tolerance.eps, limit=mismatch.tolerance.limit)
+    scales, tolerance = [list(array.own_scales) for array in mismatch.found], mismatch.tolerance
+    return WrongValues(arrays=arrays, growths=growths, own_scales=scales, eps=tolerance.eps, limit=tolerance.limit)

@@ -83,10 +83,14 @@ def _is_gap(message: str) -> bool:
 def _same_values(own: WrongValues, control: WrongValues) -> bool:
     import numpy as np
 
-    from conformance.harness.results.comparison import Array, Tolerance, compare
+    from conformance.harness.results.comparison import Array, OwnScale, Tolerance, compare
 
+    scales = {at: [OwnScale(below, 2 * low, 2 * high) for below, low, high in s] for at, s in enumerate(own.own_scales)}
     found, wanted = (
-        [Array(np.load(io.BytesIO(data)), dtype, own.growths.get(at, 1)) for at, (dtype, data) in enumerate(v.arrays)]
+        [
+            Array(np.load(io.BytesIO(data)), dtype, own.growths.get(at, 1), scales.get(at, ()))
+            for at, (dtype, data) in enumerate(v.arrays)
+        ]
         for v in (own, control)
     )
     # Each of the two may round as much as the limit allows.

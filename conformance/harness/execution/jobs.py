@@ -91,6 +91,7 @@ class WrongValues(BaseModel):
 
     arrays: list[tuple[str, bytes]]  # each dtype's name, with the values in NumPy's file format
     growths: dict[int, int] = {}  # the factor on the limit, by place
+    own_scales: list[list[tuple[float, float, float]]] = []
     eps: float
     limit: int
 

@@ -18,6 +18,10 @@ class Draws:
         self._example, self._seen, self._accepts, self._generator = example, seen, accepts, generator
         ways = {place: way for place in range(len(example)) if (way := self._way(place))}
         self._ways = {place: way for place, way in ways.items() if accepts([self._changed(example, {place: way})])}
+        # The largest input is the data, even if it looks like a mask, as ones do. A target must not ignore it.
+        data = max(range(len(example)), key=lambda place: example[place].numel())
+        if data not in self._ways and accepts([self._changed(example, {data: self._anew})]):
+            self._ways[data] = self._anew
 
     @property
     def kept(self) -> list[int]:
@@ -53,6 +57,15 @@ class Draws:
         """Its own values keep it within whatever range the model needs."""
         values = x[where]
         return x.masked_scatter(where, values[torch.randperm(len(values), generator=self._generator)])
+
+    def _anew(self, x: Tensor) -> Tensor:
+        """Numbers keep their signs, and integers their range, or else are 0 or 1."""
+        if x.is_floating_point() or x.is_complex():
+            noise = torch.rand(x.shape, generator=self._generator)
+            return x * noise if x.any() else noise
+        low, high = (int(x.min()), int(x.max())) if x.numel() else (0, 0)
+        low, high = (low, high) if low < high else (0, max(high, 1))
+        return torch.randint(low, high + 1, x.shape, generator=self._generator)
 
     def _other_lengths(self, lengths: Tensor) -> Tensor:
         """In the same order, and with the same longest."""

@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from conformance import shims
 from conformance.harness import compat
-from conformance.harness.results.comparison import FLOOR, Tolerance, compare
+from conformance.harness.models.scales import WIDEST, own_scales
+from conformance.harness.results.comparison import FLOOR, OwnScale, Tolerance, compare
 from conformance.harness.spec.compare import as_array, tolerance
 from conformance.harness.spec.config import dtype_name
 from conformance.harness.spec.oracle import Oracle, Sum, Truth, differentiate, sources, widen
@@ -23,8 +24,6 @@ from conformance.harness.spec.twin import duplicate, twin
 from conformance.harness.targets.base import Inputs
 
 _MARGINS = {2: 4, 4: 16, 8: 16}  # how many times eager's own error a target may have, by the dtype's size
-_WIDEST = 1 / 4  # of the values. A result that needs a wider limit is too sensitive to judge
-_MASK = 1e4
 
 
 class Basis(Enum):
@@ -39,6 +38,7 @@ class Terms:
     dtype: torch.dtype  # the coarsest that the model computes in
     vary: Callable[[Inputs], Inputs] | None = None
     keeps_state: bool = False
+    signals: Sequence[float] = ()  # how far other inputs move each result
 
 
 class ModelOracle(Oracle):
@@ -77,21 +77,6 @@ class ModelOracle(Oracle):
         results = {module: results for module, (_, results) in self._last.items()}
         return replace(self._truth(results, self._names, gradients=False), oracle=self)
 
-    def without_masks(self, results: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Truth] | None:
-        """The last results without their very large values, if they have any, and the truth about the rest.
-
-        A mask such as -1e9 sets the scale of its tensor, on which any error in the other values would vanish.
-        """
-        masks = [end.is_floating_point() & end.isfinite() & (end.double().abs() >= _MASK) for end in self._ends()]
-        if not any(mask.any() for mask in masks):
-            return None
-
-        def rest(ends: Sequence[Tensor]) -> tuple[Tensor, ...]:
-            return tuple(end.detach().cpu()[~mask] for end, mask in zip(ends, masks, strict=True))
-
-        found = {module: rest(ends) for module, (_, ends) in self._last.items()}
-        return rest(results), self._truth(found, self._names, gradients=False)
-
     def _ends(self) -> Sequence[Tensor]:
         return self._last[self._eager[0]][1]
 
@@ -128,11 +113,24 @@ class ModelOracle(Oracle):
             error = max((distance(peer[place], value, own.eps) for peer in peers), default=0)
             limit, room = _MARGINS[self.dtype.itemsize] * error, max(scales) / scales[place] if gradients else 1
             self.widest = max(self.widest, limit * own.eps / room)
-            self.unsettled += [place] * (limit * own.eps > _WIDEST * room)
-            factor = min(limit / own.limit, _WIDEST * room // (allowed.limit * allowed.eps))
+            self.unsettled += [place] * (limit * own.eps > WIDEST * room)
+            factor = min(limit / own.limit, WIDEST * room // (allowed.limit * allowed.eps))
             sums.append(Sum(factor=max(1, math.ceil(factor))))
         dtypes = [value.dtype for value in found[self._eager[0]]]
-        return Truth(tuple(values), self.dtype, names, gradients, sums=sums, dtypes=dtypes)
+        signals = () if gradients else self._terms.signals
+        scaled = [
+            self._own_scales(value, [peer[place] for peer in peers], own, dtype, signals[place] if signals else None)
+            for place, (value, dtype) in enumerate(zip(values, dtypes, strict=True))
+        ]
+        return Truth(tuple(values), self.dtype, names, gradients, sums=sums, dtypes=dtypes, own_scales=scaled)
+
+    def _own_scales(
+        self, value: Tensor, peers: Sequence[Tensor], usual: Tolerance, dtype: torch.dtype, signal: float | None
+    ) -> list[OwnScale]:
+        if not dtype.is_floating_point:
+            return []
+        true, *others = (as_array(each).values for each in (value, *peers))
+        return own_scales(true, others, _MARGINS[self.dtype.itemsize], usual, torch.finfo(dtype).eps, signal)
 
 
 def distance(got: Tensor, wanted: Tensor, eps: float) -> float:

@@ -11,21 +11,24 @@ from torch import Tensor, nn
 
 from conformance import shims
 from conformance.harness.errors import Unavailable, describe
+from conformance.harness.models.blindness import unnoticed_fault
 from conformance.harness.models.draws import Draws
 from conformance.harness.models.flat import flat_model
 from conformance.harness.models.given import Given
 from conformance.harness.models.nesting import tensors_in
 from conformance.harness.models.oracle import Basis, ModelOracle, Terms
+from conformance.harness.models.scales import signal_between
 from conformance.harness.models.watching import RnnCall, watch
 from conformance.harness.results.outcome import Mismatch
 from conformance.harness.spec.case import Case
-from conformance.harness.spec.compare import Comparisons, assert_conforms, comparing
+from conformance.harness.spec.compare import Comparisons, as_array, assert_conforms, comparing
 from conformance.harness.spec.oracle import Oracle
 from conformance.harness.spec.trees import copies
 from conformance.harness.spec.twin import duplicate
 from conformance.harness.targets.base import Dims, Inputs
 
 _NEAR, _BEYOND_ROUNDING = 1 / 100, 32
+_DRAWS = 4  # of the calls, before a model whose results seldom change is refused
 
 
 class Inapplicable(Unavailable):
@@ -50,6 +53,7 @@ class Study:
             self._choose_basis()
             self.draws = Draws(self.example, self.seen, self._accepts, generator)
             self._terms = replace(self._terms, vary=self.draws.like, keeps_state=self.keeps_state)
+            self._terms = replace(self._terms, signals=self._signals())
             self.calls = self._choose_calls()
 
     def oracle(self) -> ModelOracle:
@@ -72,8 +76,25 @@ class Study:
             self.notes.append(f"These inputs cannot be redrawn safely, and are used as given: {', '.join(kept)}.")
         if self.keeps_state:
             self.notes.append("The model keeps a state between calls, which a route must keep too.")
-        calls = [self.draws.like(self.example), copies(self.example), self.draws.like(self.example)]
-        return calls if self._accepts(calls) else [copies(self.example)]
+        for _ in range(_DRAWS):
+            calls = [self.draws.like(self.example), copies(self.example), self.draws.like(self.example)]
+            calls = calls if self._accepts(calls) else calls[:1]
+            oracle, deaf = self.oracle(), self.oracle()
+            fault = unnoticed_fault([oracle(*inputs) for inputs in calls], [deaf(*self.example) for _ in calls])
+            if not fault:
+                return calls
+        raise Inapplicable(
+            f"cannot be judged, since a target that {fault} would pass. "
+            "Its results are empty, do not depend on inputs that can be redrawn, or vary no more than their rounding."
+        )
+
+    def _signals(self) -> list[float]:
+        """How far other inputs move each result."""
+        one, other = (self.oracle()(*inputs).values for inputs in (self.example, self.draws.like(self.example)))
+        pairs = zip(one, other, strict=True)
+        return [
+            signal_between(as_array(a).values, as_array(b).values) if a.is_floating_point() else 0 for a, b in pairs
+        ]
 
     @cached_property
     def _results(self) -> dict[str, Tensor]:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from conformance.harness.errors import describe
+from conformance.harness.models.blindness import would_pass
 from conformance.harness.models.flat import flat_model
 from conformance.harness.models.given import Given
 from conformance.harness.models.oracle import ModelOracle
@@ -49,7 +51,7 @@ class Training(Study):
             return False
         gradients = oracle.gradients(inputs, self.cotangents(oracle))
         finite = all(gradient.isfinite().all() for gradient in gradients.values)
-        return finite and not oracle.unsettled and any(gradient.any() for gradient in gradients.values)
+        return finite and not oracle.unsettled and not would_pass(gradients, np.zeros_like)
 
     def _leave_out_unsettled(self) -> None:
         super()._leave_out_unsettled()

@@ -4,7 +4,8 @@ It needs NumPy alone, since `repro` hands out a copy of this file.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,21 @@ LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat1
 FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
 ELEMENT_FACTOR = 4
+# Runtimes approximate a sigmoid to an absolute error. From float32 up, small values may keep this much of the floor.
+_SLACK = 128
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
+
+
+class OwnScale(NamedTuple):
+    """A further bound, on the values under a magnitude: the usual limit on their own scale, kept between two shares."""
+
+    below: float
+    least: float
+    most: float
+
+    def share(self, scale: float, tolerance: "Tolerance") -> float:
+        slack = min(max(FLOOR / scale, 1), _SLACK) if tolerance.eps <= EPS["float32"] else 1
+        return max(self.least, min(self.most, tolerance.limit * tolerance.eps * slack))
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class Array:
     values: np.ndarray
     dtype: str
     growth: int = 1  # of a true value's limit, where that value is a long sum
+    own_scales: Sequence[OwnScale] = ()  # of a true value that may be of any size, as a user's model's is
 
 
 @dataclass(frozen=True)
@@ -87,21 +103,39 @@ def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[
         return f"differs in NaN or infinity at {strange.sum()} places; first {_at(strange, got, expected)}", None
     if not finite.any():
         return None, None
-    distance = np.abs(np.where(finite, got - expected, 0.0)) / tolerance.eps
-    scale = max(_rms(expected[finite]), FLOOR)
-    overall = _rms(np.asarray(distance)[finite]) / scale
-    each = distance / np.maximum(np.where(finite, np.abs(expected), 0.0), scale)
-    error = float(np.nan_to_num(max(overall, each.max() / ELEMENT_FACTOR))) / wanted.growth
-    if overall > limit:
-        return f"is off by {overall:.3g} eps, limit {limit}; worst {_at(each, got, expected)}", error
-    if error > tolerance.limit:
-        place = _at(each, got, expected)
-        return f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * limit}; {place}", error
-    return None, error
+    bounds: list[tuple[np.ndarray, float, float]] = [(finite, max(rms(expected[finite]), FLOOR), limit)]
+    for own in wanted.own_scales:
+        if (within := np.abs(expected) < own.below).any() and (scale := rms(expected[within])):
+            bounds.append((within, scale, own.share(scale, tolerance) / tolerance.eps))
+    errors = []
+    for within, scale, allowed in bounds:
+        overall, each = (part / tolerance.eps for part in deviation(got, expected, within, scale))
+        errors.append(
+            error := float(np.nan_to_num(max(overall, each.max() / ELEMENT_FACTOR) / allowed * tolerance.limit))
+        )
+        if overall > allowed:
+            return f"is off by {overall:.3g} eps, limit {allowed:.0f}; worst {_at(each, got, expected)}", error
+        if error > tolerance.limit:
+            place = _at(each, got, expected)
+            return f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * allowed:.0f}; {place}", error
+    return None, max(errors)
 
 
-def _rms(values: np.ndarray) -> float:
+def deviation(got: np.ndarray, expected: np.ndarray, within: np.ndarray, scale: float) -> tuple[Any, Any]:
+    """Of the values `within`: the error of the whole as a share of `scale`, and each one's, or of itself if larger."""
+    distance = np.abs(np.where(within, got - expected, 0.0))
+    return rms(np.asarray(distance)[within]) / scale, distance / np.maximum(
+        np.where(within, np.abs(expected), 0), scale
+    )
+
+
+def rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
+
+
+def held_as(found: Sequence[Array], wanted: Sequence[Array]) -> list[Array]:
+    """Wrong results with the limits of the true ones, so that other results can be compared with them."""
+    return [replace(true, values=got.values, dtype=got.dtype) for got, true in zip(found, wanted, strict=True)]
 
 
 def _at(badness: np.ndarray, got: np.ndarray, expected: np.ndarray) -> str:

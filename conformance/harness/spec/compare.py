@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from conformance import shims
-from conformance.harness.results.comparison import Array, Tolerance, compare
+from conformance.harness.results.comparison import Array, Tolerance, compare, held_as
 from conformance.harness.results.outcome import Mismatch, attempt, require
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.config import dtype_name
@@ -67,9 +67,10 @@ def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
 
 def true_arrays(truth: Truth) -> list[Array]:
     sums, dtypes = chain(truth.sums, repeat(Sum())), truth.dtypes or repeat(truth.dtype)
+    scales = truth.own_scales or repeat(())
     return [
-        replace(as_array(tensor, dtype), growth=added.factor * _growth(truth, added))
-        for tensor, added, dtype in zip(leaves(truth.values), sums, dtypes, strict=False)
+        replace(as_array(tensor, dtype), growth=added.factor * _growth(truth, added), own_scales=own)
+        for tensor, added, dtype, own in zip(leaves(truth.values), sums, dtypes, scales, strict=False)
     ]
 
 
@@ -99,6 +100,5 @@ def assert_conforms(got: Any, truth: Truth, context: str = "", *, values: bool =
     limits = tolerance(truth.dtype, truth.precision, truth.gradients)
     comparison = compare(names, found, wanted, limits if values else None)
     if comparison.faults:
-        found = [replace(array, growth=true.growth) for array, true in zip(found, wanted, strict=True)]
-        raise Mismatch(opening + "\n".join(comparison.faults), found, limits, comparison.error)
+        raise Mismatch(opening + "\n".join(comparison.faults), held_as(found, wanted), limits, comparison.error)
     comparisons.note(comparison.error, limits.limit)

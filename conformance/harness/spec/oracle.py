@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from conformance import shims
 from conformance.harness import compat
+from conformance.harness.results.comparison import OwnScale
 from conformance.harness.spec.packing import pack_rows, pad_rows
 from conformance.harness.spec.trees import leaves, mapped
 from conformance.harness.spec.twin import twin
@@ -34,6 +35,7 @@ class Truth:
     oracle: "Oracle | None" = field(default=None, compare=False)  # which gave these results, and can judge more
     sums: Sequence[Sum] = ()  # for each value, where its limit is to allow for a long one
     dtypes: Sequence[torch.dtype] = ()  # for each value, where they differ. `dtype` is then the coarsest in use
+    own_scales: Sequence[Sequence[OwnScale]] = ()  # for each value, where they may be of any size
 
 
 class Oracle:

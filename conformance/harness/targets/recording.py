@@ -64,7 +64,10 @@ class _Record(Observer):
 
     def note(self, results: Any, truth: Truth) -> None:
         if (place := self._place_of(results)) is not None:
-            wanted = [(torch.tensor(array.values), array.dtype, array.growth) for array in true_arrays(truth)]
+            wanted = [
+                (torch.tensor(array.values), array.dtype, array.growth, list(map(tuple, array.own_scales)))
+                for array in true_arrays(truth)
+            ]
             limits = asdict(tolerance(truth.dtype, truth.precision, truth.gradients))
             self.steps[place].update(expected=wanted, tolerance=limits)
             self._save(self)

@@ -12,7 +12,7 @@ import torch
 from conformance.harness.corpus.manifest import EXACT, MISTAKEN, MODEL, SCRIPT, Call, Model, Output, Script, Step
 from conformance.harness.corpus.replay import joined
 from conformance.harness.corpus.tensors import write_tensor
-from conformance.harness.results.comparison import ELEMENT_FACTOR, EPS, FLOOR, Array
+from conformance.harness.results.comparison import ELEMENT_FACTOR, EPS, FLOOR, Array, rms
 from conformance.harness.spec.case import Case
 from conformance.harness.spec.compare import tolerance, true_arrays
 from conformance.harness.spec.config import dtype_name
@@ -25,6 +25,9 @@ from conformance.harness.targets.built import Built, Observer
 from conformance.harness.targets.graphs import from_onnx
 from conformance.harness.targets.onnx import OnnxTarget
 from conformance.harness.targets.subject import Subject
+
+# With this remark, no runtime's output has the very bytes of an expected one, and `judge` can tell them apart.
+_EXPECTED = "expected by rnn-conformance"
 
 
 class Transcript(Subject, Observer):
@@ -100,8 +103,11 @@ class Transcript(Subject, Observer):
         vars(call).update(dtype=dtype_name(truth.dtype), precision=truth.precision and dtype_name(truth.precision))
         for place, (array, name) in enumerate(zip(exact, self._output_names[call.model], strict=True)):
             shape = list(array.values.shape)
-            call.outputs.append(Output(name=names[place], dtype=array.dtype, shape=shape, growth=array.growth))
-            write_tensor(self._file(call, f"output_{place}.pb"), to_array(rounded[place]), name)
+            limits = {"growth": array.growth, "own_scales": list(array.own_scales)}
+            call.outputs.append(
+                Output.model_validate({"name": names[place], "dtype": array.dtype, "shape": shape, **limits})
+            )
+            write_tensor(self._file(call, f"output_{place}.pb"), to_array(rounded[place]), name, _EXPECTED)
             self._widen_bounds(call.model, array, truth)
         np.save(self._file(call, EXACT), joined(exact))
         if call.data_set == 0 and self._judged and truth.oracle:
@@ -116,7 +122,10 @@ class Transcript(Subject, Observer):
         """Other runners have one bound for each element. It is our own, for the output with the largest values."""
         limits, finite = tolerance(truth.dtype, truth.precision), array.values[np.isfinite(array.values)]
         relative = ELEMENT_FACTOR * limits.limit * array.growth * limits.eps
-        scale = max(float(np.sqrt(np.mean(np.square(finite)))), FLOOR) if finite.size and array.dtype in EPS else FLOOR
+        scale = max(rms(finite), FLOOR) if finite.size and array.dtype in EPS else FLOOR
+        for own in array.own_scales:
+            size = rms(finite[np.abs(finite) < own.below])
+            scale = min(scale, ELEMENT_FACTOR * own.share(size, limits) * size / relative)
         before = self._bounds.get(model, (0, 0))
         self._bounds[model] = max(before[0], relative), max(before[1], float(f"{relative * scale:.3g}"))
 
