@@ -56,7 +56,8 @@ def test_an_update_keeps_comments_and_what_it_did_not_run(path, saved):
     for comment in ("ours, really", "about acme", "the heading", "about c", "ticket 8", "the end"):
         assert text.count(f"# {comment}") == 1
     assert Baseline.read(path).target == {
-        "acme": {"rnn/values/a": "error", "rnn/values/b": "error", "rnn/values/uncovered": "crash"},
+        "acme": {"rnn/values/a": "error", "rnn/values/b": "error", "rnn/values/uncovered": "crash"}
+        | {"rnn/values/c": "pass"},  # which is newer than the file's edition
         "other": {"rnn/values/a": "error"},
     }
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from onnx.backend.test import BackendTest, loader
 
 from conformance.harness.corpus.manifest import SCRIPT, Manifest, Script, checksum, folder_of, verify
-from conformance.harness.corpus.tensors import read_tensor
+from conformance.harness.corpus.tensors import read_tensor, write_tensor
 from conformance.harness.errors import UsageError
 from tests.conftest import ROOT, adapter
 from tests.runtimes import Backend
@@ -106,6 +106,19 @@ def test_the_guide_works_as_typed(python, command, corpus, tmp_path, no_torch):
     assert "no test_rnn_values_gru-bi-l2-f32/test_data_set_1/output_1.pb or .npy" in results[GRU]["message"]
     assert "rerun: rnn-conformance judge corpus results --name board --case" in done.output
     assert "supplied results" in command("report", "rnn-results/report.json", "--format=markdown").output
+
+
+def test_the_expected_outputs_are_no_results(in_process, corpus, tmp_path):
+    status, output = in_process("judge", corpus, corpus, "--name=board")
+    assert status == 2 and "is the corpus itself" in output
+    results = shutil.copytree(corpus, tmp_path / "results")
+    for file in (results / folder_of(RELU)).glob("*/output_*.pb"):  # the board got this far
+        np.save(file.with_suffix(".npy"), read_tensor(file))
+    for file in (results / folder_of(NODE)).glob("*/output_*.pb"):  # and happened to round exactly
+        write_tensor(file, read_tensor(file), onnx.load_tensor(file).name)
+    status, output = in_process("judge", corpus, results, "--name=board", "-n1", *CASES[:3])
+    found = {r["case"]: r["verdict"] for r in json.loads((tmp_path / "rnn-results/report.json").read_text())["results"]}
+    assert (status, found) == (1, {GRU: "error", RELU: "pass", NODE: "pass"}) and "expected output" in output
 
 
 def rewrite(corpus, change):

@@ -62,6 +62,16 @@ def test_a_new_baseline_is_of_this_edition(tmp_path):
     assert Baseline.read(tmp_path / "new.toml").edition == CURRENT
 
 
+@pytest.mark.parametrize("text", ["", "\ufeff\r\n# to be filled\r\n", FIRST])
+def test_a_pass_that_any_update_has_seen_cannot_regress_unnoticed(path, text):
+    path.write_text(text)
+    update_baseline(path, report(result("later"), filtered=True))
+    assert Baseline.read(path).judge(result("later", "wrong")).differs
+    assert not Baseline.read(path).judge(result("later")).differs
+    update_baseline(path, report(result(OLD, "error"), result("later"), result(OLD, target="clean")))
+    assert '"pass"' not in path.read_text() and Baseline.read(path).judge(result("later", "wrong")).differs
+
+
 def test_a_whole_update_raises_the_edition(path):
     path.write_text(f'edition = 1  # mine\n{FIRST}"rnn/values/gone" = "error"\n')
     update_baseline(path, report(*WHOLE), lambda case: "gone" not in case)

@@ -11,6 +11,7 @@ from conformance.harness.results.globs import matches
 from conformance.harness.results.report import Environment, Result
 from conformance.harness.results.verdicts import Score, Verdict
 from conformance.harness.spec.catalog import catalog, find
+from conformance.harness.spec.frozen import read_cover
 from conformance.harness.targets.registry import BUILTIN
 from conformance.harness.workflows.harm import is_harm
 
@@ -62,6 +63,7 @@ def test_a_fault_that_shows_sometimes_explains_that_failure_and_demands_none(tmp
     assert not differs(expectations, "wrong", "compare", other) and not differs(expectations, "pass", case=other)
     assert differs(expectations, "error", case=other) and differs(expectations, "wrong", "run", other)
     assert differs(expectations, "pass") and not differs(expectations, "error")  # a strict entry stays strict
+    assert differs(expectations, "wrong", "compare", "rnn/programs/" + read_cover()[0].label)  # it has one verdict
     failure = Result(case=other, target="onnx", verdict="wrong", stage="compare", message="", seconds=0)
     assert expectations.explaining(failure, "onnx", [{}]) is None
 

@@ -26,6 +26,7 @@ from conformance.harness.targets.graphs import is_rnn_operator
 from conformance.harness.targets.scripts import play
 from conformance.harness.targets.subject import Subject
 from tests.conftest import ROOT, adapter
+from tests.here import result_here
 from tests.honest_kernels import HONEST_KERNELS
 from tools.cover_programs import KINDS, STRENGTH
 from tools.covering import missing
@@ -257,3 +258,10 @@ def test_operators_are_scored_apart_and_have_a_repro(command):
     assert re.search(r"score +100%\s+operators' score +0%", done.output), done.output
     done = command("repro", "--target", "tract", cases[0], "--out", "bug")
     assert done.status == 0 and "FAILED: result 0 is off" in done.output, done.output
+
+
+def test_no_program_subtracts_two_outputs_in_a_half_type():
+    """Their rounding would be all that is left, as it was with this seed."""
+    case = "rnn/programs/gru-uni-l2-f16-ones-total-trained-sequences-zeros-linear-pair-stream"
+    result = result_here(case, "eager", seed=255)
+    assert result.verdict == "pass" and result.error < result.limit / 2

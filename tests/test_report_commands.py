@@ -51,6 +51,30 @@ def test_a_badge_shows_what_eased_the_score(in_process, saved, tmp_path):
     assert len(pictures) == 2 and not [node for root in pictures for node in root.iter() if "img" in node.tag]
 
 
+@pytest.mark.parametrize(
+    ("passed", "blocked", "opening", "colour"),
+    [(2, 178, "inconclusive smoke, 2/2", "666666"), (7, 3, "100% smoke", "9a6700"), (7, 0, "100% smoke", "2e7d32")],
+)
+def test_blocked_cases_earn_no_colour(in_process, saved, tmp_path, passed, blocked, opening, colour):
+    run = report(*(result(n) for n in range(passed)), *(result(f"b{n}", "blocked") for n in range(blocked)))
+    in_process("badge", *saved(run), "--out", "b")
+    badge = json.loads((tmp_path / "b" / "acme.json").read_text())
+    assert badge["message"].startswith(opening) and badge["color"] == colour
+
+
+@pytest.mark.parametrize("done", [0, 1])
+@pytest.mark.parametrize(
+    "words", ["report --format=html", "report --format=markdown", "report --format=junit", "diff 0.json"]
+)
+def test_no_form_of_an_incomplete_report_looks_clean(in_process, saved, words, done):
+    stopped = report(result("a"), complete=False)
+    status, output = in_process(*words.split(), *saved(stopped.model_copy(update={"results": stopped.results[:done]})))
+    shown = re.sub(r"(?s)<(style|script)>.*?</\1>", "", output)
+    assert "incomplete" in shown and not re.search("100%|passes\\.|are the same", shown)
+    assert status == (2 if "diff" in words else 0)
+    assert ('errors="1"' in output) == ("junit" in words)
+
+
 def test_a_badge_never_rounds_up(in_process, saved, tmp_path):
     in_process("badge", *saved(report(result("x", "fallback"), *(result(n) for n in range(9999)))), "--out", "b")
     assert "99.9% smoke" in (tmp_path / "b" / "acme.svg").read_text()
@@ -95,8 +119,8 @@ def test_diff(in_process, saved):
     assert in_process("diff", "0.json", "0.json") == (0, "All 3 verdicts are the same.\n")
 
 
-def shard(index, plan="p", count=2, machine=None, **more):
-    made = report(result(index), shard=Shard(index=index, count=count, plan=plan, total=count), **more)
+def shard(index, plan="p", count=2, machine=None, code=(), **more):
+    made = report(result(index), shard=Shard(index=index, count=count, plan=plan, total=count, **dict(code)), **more)
     return made.model_copy(update={"environment": made.environment.model_copy(update=machine)})
 
 
@@ -110,6 +134,8 @@ def shard(index, plan="p", count=2, machine=None, **more):
         ([shard(1), shard(2, machine={"python": "3.12.1"})], "differ in python"),
         ([shard(1), shard(2, machine={"platform": "linux-aarch64"})], "differ in platform"),
         ([shard(1), shard(2, plan="q")], "differ in selection"),
+        ([shard(n, code={"source": {"acme.py": str(n)}}) for n in (1, 2)], "differ in acme.py"),
+        ([shard(1), shard(2, code={"source": {"the corpus": "a"}})], "differ in the corpus"),
         ([shard(1), shard(2, complete=False)], "interrupted"),
         ([shard(1), MIXED], "not a shard"),
     ],
@@ -138,6 +164,12 @@ def test_shards_from_mixed_runners_merge_with_a_note(in_process, saved, tmp_path
         "The shards differ in Python: 3.11.9 in 1/3, 3/3; 3.11.10 in 2/3.",
     ]
     assert all(note in output for note in merged.notes)
+
+
+def test_shards_that_each_compiled_the_same_source_merge_with_a_note(in_process, saved):
+    shards = [shard(n, code={"built": {"libacme.so": str(n)}}) for n in (1, 2)]
+    status, output = in_process("merge", *saved(*shards), "--out", "all.json")
+    assert status == 0 and "The shards differ in libacme.so" in output
 
 
 def test_shards_share_out_every_job_evenly():

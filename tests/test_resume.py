@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from conformance.harness.files import sole_writer
 from conformance.harness.planning import plan
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.baseline import Baseline
@@ -134,6 +135,36 @@ def test_a_damaged_first_line_is_refused(killed, in_process, text):
     journal = killed / "rnn-results" / "journal.jsonl"
     journal.write_bytes(b"\n".join([text, *journal.read_bytes().splitlines()[1:]]))
     assert "journal.jsonl is damaged" in refusal(in_process, killed)
+
+
+UNRUN = ["run", "--target", adapter("doubles_only", "run_adapters"), "--case", GRU, "--out", "out"]
+
+
+def test_a_second_run_on_a_busy_folder_is_refused(in_process, monkeypatch, tmp_path):
+    plan_here(monkeypatch)
+    EARLIER.write(tmp_path / "out" / "report.json")
+    with sole_writer(tmp_path / "out"):
+        status, output = in_process(*UNRUN)
+    assert status == 2 and "Another run is writing" in output
+    assert Report.read(tmp_path / "out" / "report.json") == EARLIER
+    assert in_process(*UNRUN)[0] == in_process(*UNRUN)[0] == 1
+
+
+@pytest.mark.parametrize("name", ["report.json", "report.previous.json", "journal.jsonl"])
+@pytest.mark.parametrize("text", ['{"from": "another tool"}\n', '{"format": 2}'])
+def test_a_file_of_another_tool_or_of_a_newer_version_is_kept(in_process, monkeypatch, tmp_path, name, text):
+    plan_here(monkeypatch)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text(text)
+    status, output = in_process(*UNRUN)
+    assert status == 2 and f"{name} would be lost" in output
+    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {name: text}
+
+
+def test_try_keeps_a_file_of_another_tool(in_process, tmp_path):
+    (tmp_path / "try.json").write_text("[]")
+    status, output = in_process("try", adapter("bare", "own_models"), "--out", ".")
+    assert status == 2 and "try.json would be lost" in output and (tmp_path / "try.json").read_text() == "[]"
 
 
 def test_no_journal_is_refused(in_process, tmp_path):

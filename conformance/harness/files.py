@@ -16,7 +16,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from conformance.harness.errors import UsageError
@@ -25,6 +25,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel holds the data inside the package; a checkout holds it beside the package.
 FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
 SUITES = ("rnn", "guards", "meta", "operators")
+LOCK = ".rnn-conformance.lock"
 MAX_BYTES, MAX_DEPTH = 256 * 2**20, 32
 _LEAST_FREE_BYTES = 4 * 2**20
 _STRINGS_AND_COMMENTS = re.compile(r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '[^'\n]*+'?  |  \#.*  """, re.VERBOSE)
@@ -198,3 +199,41 @@ def turn_to_update(path: Path) -> Iterator[None]:
         except OSError as error:
             raise UsageError(f"Cannot lock the folder of {path}: {error.strerror}.") from error
         yield
+
+
+@contextmanager
+def sole_writer(folder: Path, **files: type[BaseModel]) -> Iterator[None]:
+    """Keep other commands from writing their results to this folder, and refuse to replace another tool's files.
+
+    `files` gives the kind of each JSON file that will be replaced, by its name without the ending.
+    """
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / LOCK, blocking=False, thread_local=False))
+            held.enter_context(_removed_at_the_end(folder / LOCK))
+        except Timeout:
+            raise UsageError(f"Another run is writing to {folder}. Wait for it, or give another --out.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
+        for name, kind in files.items():
+            if (path := folder / f"{name}.json").is_file() and not is_stream(path) and path.stat().st_size:
+                try:
+                    validated(kind, read_json(path), path)
+                except UsageError as error:
+                    raise not_ours(path) from error
+        yield
+
+
+@contextmanager
+def _removed_at_the_end(lock: Path) -> Iterator[None]:
+    """While it is still held. filelock starts again if the file that it has locked is gone."""
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock.unlink()
+
+
+def not_ours(path: Path) -> UsageError:
+    return UsageError(f"{path} would be lost: this version did not write it. Move it, or give another --out.")

@@ -54,7 +54,7 @@ def badge(
 
 
 def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
-    """Show what changed from one report to another. Exits 1 if any verdict did."""
+    """Show what changed from one report to another. Exits 1 if any verdict did, and 2 if a report is incomplete."""
     from conformance.harness.results.changes import additions, changed_settings, changes
     from conformance.harness.results.report import Report
 
@@ -64,6 +64,8 @@ def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, 
         print(line)
     for kind, lines in (groups | additions(first, second)).items():
         print(f"{kind} ({len(lines)})", *lines, sep="\n  ")
+    if stopped := [str(path) for path, each in ((old, first), (new, second)) if not each.complete]:
+        raise UsageError(f"{stopped[0]} is incomplete: its run stopped early, and some cases have no verdict.")
     if not groups:
         print(f"All {min(len(first.results), len(second.results))} verdicts are the same.")
     raise Exit(int(bool(groups)))

@@ -29,7 +29,7 @@ def _run(job: Job) -> tuple[float, int] | None:
     corpus = Path(str(job.corpus)).resolve()
     script = Script.read(corpus / folder_of(job.case) / SCRIPT)
     if job.supplied:
-        (played := Replay(corpus, script, partial(load_supplied, Path(job.supplied), script), None)).play()
+        (played := Replay(corpus, script, partial(load_supplied, corpus, Path(job.supplied), script), None)).play()
         return played.closest
     with watching_sessions() as lost_provider, tempfile.TemporaryDirectory() as scratch:
         runtime = _runtime(job.reference)

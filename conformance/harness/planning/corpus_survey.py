@@ -9,9 +9,9 @@ from conformance.harness.execution.apart import apart, loading
 from conformance.harness.execution.jobs import Job
 from conformance.harness.loading import import_all
 from conformance.harness.packages import missing_packages, this_machine, versions_of
-from conformance.harness.planning.digests import code_digests
+from conformance.harness.planning.digests import Digests
 from conformance.harness.planning.settings import Settings
-from conformance.harness.planning.survey import Survey
+from conformance.harness.planning.survey import Survey, digests_for
 from conformance.harness.results.editions import listed
 from conformance.harness.results.globs import matches
 from conformance.harness.results.report import TargetInfo
@@ -44,7 +44,9 @@ def _survey(settings: Settings, corpus: Path) -> Survey:
     for entry in chosen:
         if isinstance(entry, Included):
             verify(corpus, entry)
-    found = Survey([], set(), manifest.environment.model_copy(deep=True), [], manifest.shims, set(listed()), {})
+    if settings.supplied and settings.supplied.samefile(corpus):
+        raise UsageError(f"{settings.supplied} is the corpus itself. Give the folder to which the runtime wrote.")
+    found = Survey([], set(), manifest.environment.model_copy(deep=True), [], manifest.shims, set(listed()), Digests())
     vars(found.environment).update(this_machine(), options=settings.option_texts)
     like = Job(case="", target="", reference="", corpus=str(corpus), seed=manifest.seed, vendor=True)
     like = like.but(controls=controls_for(manifest.exporter), options=settings.backend_options)
@@ -60,7 +62,8 @@ def _survey(settings: Settings, corpus: Path) -> Survey:
     found.jobs = [_blocked(job) if job.vendor else job for job in found.jobs]
     if not manifest.filtered:
         found.whole_level = {(entry.case, info.name) for entry in entries for info in found.targets}
-    found.code = {**code_digests(), "the corpus": checksum(corpus / MANIFEST)}
+    found.code = digests_for(settings, found.jobs)
+    found.code.source["the corpus"] = checksum(corpus / MANIFEST)
     found.facts = {"level": level, "seed": manifest.seed, "edition": manifest.edition, "corpus": str(corpus)}
     found.facts["supplied"] = settings.supplied and str(settings.supplied)
     return found

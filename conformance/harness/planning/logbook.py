@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 from collections.abc import Collection
-from contextlib import chdir, suppress
+from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from rich.console import Console
 
 from conformance.harness.errors import UsageError
 from conformance.harness.execution.jobs import Job, Key
-from conformance.harness.files import ensure_writable, is_stream, read_text, write_atomically
+from conformance.harness.files import ensure_writable, is_stream, read_text, sole_writer, write_atomically
 from conformance.harness.planning.plan import Plan, make_plan
 from conformance.harness.planning.settings import Settings
 from conformance.harness.planning.survey import Survey
@@ -42,7 +42,7 @@ class Logbook:
         given = settings.model_dump(mode="json", exclude_unset=True, exclude=_PLACE)
         self._heading = Heading(settings=given, folder=folder, facts=_facts(self.plan))
         if earlier:
-            _refuse_changes(earlier.facts, self._heading.facts, [*self.plan.code, _SELECTION])
+            _refuse_changes(earlier.facts, self._heading.facts, [*self.plan.code.all(), _SELECTION])
             if earlier.selected is not None:
                 keys = set(earlier.selected)
                 self.plan.jobs = [job for job in self.plan.jobs if job.key in keys]
@@ -54,6 +54,7 @@ class Logbook:
         self.problems: list[str] = []
         self._selected: set[Key] = set()
         self._journal: Journal | None = None
+        self._held = ExitStack()
 
     @property
     def started(self) -> bool:
@@ -69,12 +70,15 @@ class Logbook:
         self._selected = planned if self.plan.settings.resume else set(selected)
         if self._selected != planned:
             self._heading.selected = sorted(self._selected)
-        self._journal = Journal(self.path.parent, self._heading, list(self.results.values()))
-        if not is_stream(self.path):
-            with suppress(UsageError):
-                if Report.read(self.path).complete:
-                    write_atomically(self._previous, read_text(self.path))
-            self.report.write(self.path)
+        with ExitStack() as held:
+            held.enter_context(sole_writer(self.path.parent, **{self.path.stem: Report, self._previous.stem: Report}))
+            self._journal = Journal(self.path.parent, self._heading, list(self.results.values()))
+            if not is_stream(self.path):
+                with suppress(UsageError):
+                    if Report.read(self.path).complete:
+                        write_atomically(self._previous, read_text(self.path))
+                self.report.write(self.path)
+            self._held = held.pop_all()
 
     def add(self, result: Result) -> None:
         """`result` is as the case gave it, before it was held to anything."""
@@ -105,6 +109,7 @@ class Logbook:
         self._journal.close(remove=over)
         if over:
             self._previous.unlink(missing_ok=True)
+        self._held.close()
 
     @property
     def broken(self) -> bool:
@@ -133,7 +138,7 @@ def _facts(plan: Plan) -> dict[str, Any]:
         "the version of rnn-conformance": plan.report.version,
         **{f"the version of {name}": version for name, version in environment.packages.items()},
         **{f"the environment's {name}": value for name, value in environment.model_dump(exclude={"packages"}).items()},
-        **plan.code,
+        **plan.code.all(),
         _SELECTION: hashlib.sha256(jobs.encode()).hexdigest()[:16],
     }
 

@@ -11,6 +11,7 @@ from conformance.harness.execution.jobs import Job, Key
 from conformance.harness.execution.scheduler import Scheduler
 from conformance.harness.files import ensure_writable
 from conformance.harness.planning.corpus_survey import survey_corpus
+from conformance.harness.planning.digests import Digests
 from conformance.harness.planning.models import survey_with_models
 from conformance.harness.planning.settings import Settings
 from conformance.harness.planning.survey import ShimFacts, Survey, survey
@@ -32,7 +33,7 @@ class Plan(BaseModel):
     expectations: Expectations
     baseline: Baseline | None
     case_ids: set[str]
-    code: dict[str, str]
+    code: Digests
     report: Report  # with no results yet
     shim_facts: dict[str, ShimFacts] = {}
 
@@ -70,6 +71,7 @@ def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
     jobs, whole_level, shard = found.jobs, found.whole_level, None
     if settings.shard is not None:
         shard, own = split([job.key for job in jobs], [job.cost for job in jobs], settings.shard)
+        shard.source, shard.built = found.code.source, found.code.built
         whole_level = whole_level - {job.key for position, job in enumerate(jobs) if position not in own}
         jobs = [job for position, job in enumerate(jobs) if position in own]
     notes = expectations.notes if any(info.builtin for info in found.targets) else []

@@ -7,7 +7,8 @@ from typing import Any
 from conformance.harness.errors import Unavailable, describe
 from conformance.harness.execution.apart import apart
 from conformance.harness.execution.jobs import Job, Key
-from conformance.harness.planning.digests import code_digests
+from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
+from conformance.harness.planning.digests import Digests, code_digests
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.report import Environment, TargetInfo
 
@@ -27,7 +28,7 @@ class Survey:
     targets: list[TargetInfo]
     shims: list[str]
     case_ids: set[str]  # of the whole suite
-    code: dict[str, str]  # digests of the code that verdicts depend on
+    code: Digests
     facts: dict[str, Any] = field(default_factory=dict)  # the fields of the report that a corpus decides
     notes: list[str] = field(default_factory=list)
     shim_facts: dict[str, ShimFacts] = field(default_factory=dict)
@@ -55,9 +56,7 @@ def survey_here(settings: Settings) -> Survey:
         [environment.describe_target(reference, target, settings.level) for reference, target in targets.items()],
         [shim.name for shim in applied],
         set(catalog()),
-        code_digests(
-            *(Path(source) for model in settings.model if (source := model.rpartition(":")[0]).endswith(".py"))
-        ),
+        digests_for(settings, jobs),
         shim_facts={
             shim.name: ShimFacts(
                 list(shim.needs), [glob for claim in shim.claims for glob in claim.targets], shim.bundle
@@ -65,3 +64,12 @@ def survey_here(settings: Settings) -> Survey:
             for shim in applied
         },
     )
+
+
+def digests_for(settings: Settings, jobs: list[Job]) -> Digests:
+    """Of all that the run names: adapters, shims, models and what they preload, installed or not."""
+    known = advertised(TARGET_ENTRY_POINTS)
+    references = [known.get(name, name) for name in (*settings.target, *settings.shim, *settings.model)]
+    sources = {source for name in references if (source := name.rpartition(":")[0])}
+    files = {source for source in sources if source.endswith(".py")}
+    return code_digests(*map(Path, files), modules=(sources - files).union(*(job.preload for job in jobs)))

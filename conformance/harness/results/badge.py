@@ -30,7 +30,7 @@ def _badges(report: Report, name: str, results: list[Result]) -> Iterator[_Badge
     total, stem = score(results), file_stem(name)
     if not report.filtered:
         words = [f"{total.percent} {report.level}", f"{total.passed}/{total.counted} cases"]
-        share = total.passed / total.counted if total.counted else None
+        share = total.passed / (total.counted + total.blocked) if total.conclusive else None
         yield _Badge(stem, f"RNN conformance: {name}", [*words, *qualifiers(report, name, total)], share)
     for profile, own in profile_scores(results, report.edition).items():
         if own.whole:

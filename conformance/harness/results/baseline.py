@@ -39,7 +39,7 @@ class Baseline(BaseModel):
         data = read_toml(path)
         if isinstance(edition := data.get("edition"), int) and edition > CURRENT:
             raise UsageError(f"{path} is of edition {edition}, newer than our {CURRENT}. Upgrade rnn-conformance.")
-        found = validated(cls, data, path)
+        found = validated(cls, data or {"edition": CURRENT}, path)  # an empty file is a new baseline
         folded: dict[str, dict[str, Verdict]] = {}
         for name, cases in found.target.items():
             folded.setdefault(name.lower(), {}).update({case.lower(): verdict for case, verdict in cases.items()})
@@ -135,6 +135,8 @@ class _Editor:
             return
         if result.verdict == Verdict.PASS:
             self.remove(name, result.case)
+            if edition_of(result.case) > self.baseline.edition:  # or its later failure would be only `new`
+                entries[result.case] = Verdict.PASS
             return
         entries[result.case] = result.verdict
         line = self.comments["target", name, result.case]
@@ -190,6 +192,9 @@ def update_baseline(path: Path, report: Report, exists: Callable[[str], bool] = 
                 editor.remove(name, case)
         if baseline.covered_by(report):
             baseline.edition = CURRENT
+            for name, entries in baseline.target.items():
+                for case in [case for case, verdict in entries.items() if verdict == Verdict.PASS]:
+                    editor.remove(name, case)
         for result in report.results:
             editor.record(result)
         write_atomically(path, str(editor))

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from conformance.harness.devices import device_type
 from conformance.harness.errors import UsageError
 from conformance.harness.files import FIXTURES, read_toml, validated
-from conformance.harness.results.editions import PROGRAMS
+from conformance.harness.results.editions import PROGRAMS, profile_of
 from conformance.harness.results.globs import check_glob, matches
 from conformance.harness.results.report import Environment, Expected, Result
 from conformance.harness.results.verdicts import Stage, Verdict
@@ -141,7 +141,9 @@ class Expectations(BaseModel):
         return [entry.expected for entry in found]
 
     def _occasional(self, result: Result) -> list[Expected]:
-        return [e.expected for e in self.entries if e.sometimes and e.covers(result.case, result.target, result.axes)]
+        """None for a scored case, which is always the same program, and so has one verdict to record."""
+        entries = [] if profile_of(result.case) else self.entries
+        return [e.expected for e in entries if e.sometimes and e.covers(result.case, result.target, result.axes)]
 
     def explaining(self, result: Result, route: str, parts: Sequence[Mapping[str, Any]]) -> Expectation | None:
         """The known fault of that built-in route behind a failure of a user's model, whose RNNs have these axes.

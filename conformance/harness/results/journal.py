@@ -1,6 +1,5 @@
 """The journal of an unfinished run: a line that tells the run, and then a line for each result as it comes."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from conformance.harness.errors import UsageError
-from conformance.harness.files import write_atomically
+from conformance.harness.files import not_ours, write_atomically
 from conformance.harness.results.report import Result
 
 NAME = "journal.jsonl"
@@ -23,10 +22,15 @@ class Heading(BaseModel):
 
 
 class Journal:
-    """Open for more results. It takes the place of any other in its folder."""
+    """Open for more results. It takes the place of any other journal in its folder."""
 
     def __init__(self, folder: Path, heading: Heading, results: list[Result]) -> None:
         self._path = folder / NAME
+        if self._path.is_file() and self._path.stat().st_size:
+            try:
+                read_journal(folder)
+            except UsageError as error:
+                raise not_ours(self._path) from error
         write_atomically(self._path, "".join(f"{line.model_dump_json()}\n" for line in (heading, *results)))
         self._file = self._path.open("ab", buffering=0)
 
@@ -37,9 +41,9 @@ class Journal:
             raise UsageError(f"Cannot write {self._path}: {error.strerror}.") from error
 
     def close(self, remove: bool) -> None:
-        with self._file, suppress(OSError):
-            if remove and os.path.samestat(os.fstat(self._file.fileno()), self._path.stat()):  # not a later run's
-                self._path.unlink()
+        self._file.close()
+        if remove:
+            self._path.unlink(missing_ok=True)
 
 
 def read_journal(folder: Path) -> tuple[Heading, list[Result]]:
@@ -54,7 +58,9 @@ def read_journal(folder: Path) -> tuple[Heading, list[Result]]:
     try:
         heading = Heading.model_validate_json(lines[0].decode("utf-8-sig"))
     except ValueError as error:
-        raise UsageError(f"{path} is damaged, or is not from this version. Run again without --resume.") from error
+        raise UsageError(
+            f"{path} is damaged, or is not from this version. Remove it, and run again without --resume."
+        ) from error
     for line in lines[1:]:
         with suppress(ValueError):
             results.append(Result.model_validate_json(line))

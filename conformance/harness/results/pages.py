@@ -31,7 +31,7 @@ class Column:
 
 
 def columns_of(reports: Sequence[Report]) -> list[Column]:
-    groups = [(n, report, *item) for n, report in enumerate(reports, 1) for item in report.by_target().items()]
+    groups = [(n, report, *item) for n, report in enumerate(reports, 1) for item in _targets_of(report).items()]
     uses, columns = Counter(name for _, _, name, _ in groups), []
     causes = [report.causes or causes_of(report) for report in reports]  # an older report has none
     for number, report, name, results in groups:
@@ -49,6 +49,17 @@ def columns_of(reports: Sequence[Report]) -> list[Column]:
     return columns
 
 
+def _targets_of(report: Report) -> dict[str, list[Result]]:
+    """An incomplete report also has a column for each target that got no verdict."""
+    unreached = [] if report.complete else [info.name for info in report.targets] or ["run"] * (not report.results)
+    return {name: [] for name in unreached} | report.by_target()
+
+
+def _warnings(columns: Sequence[Column]) -> list[str]:
+    stopped = ", ".join(column.title for column in columns if not column.report.complete)
+    return [f"Incomplete: the run of {stopped} stopped early, and some cases have no verdict."] if stopped else []
+
+
 def _support(columns: Sequence[Column]) -> list[Row]:
     return support_rows([(column.results, column.report.edition) for column in columns])
 
@@ -60,7 +71,8 @@ def html(reports: Sequence[Report]) -> str:
         for result in column.results:
             heading, _, detail = explain(column.report, result).partition("\n")
             cells[result.case][index] = [result.verdict, result.differs, heading, detail]
-    shown = {"support": _support(columns), "open_causes": _OPEN_CAUSES, "verdicts": list(Verdict)}
+    shown: dict[str, object] = {"support": _support(columns), "open_causes": _OPEN_CAUSES, "verdicts": list(Verdict)}
+    shown["warnings"] = _warnings(columns)
     return render("page.html", columns=columns, rows=list(cells.items()), **shown)
 
 
@@ -71,11 +83,17 @@ def junit(reports: Sequence[Report]) -> str:
 
 def markdown(reports: Sequence[Report]) -> str:
     columns = columns_of(reports)
-    lines = ["## RNN conformance", ""]
+    lines = ["## RNN conformance", "", *(line for text in _warnings(columns) for line in (f"**{plain(text)}**", ""))]
     lines += table(
         ["Target", "Score", "Passed", "Level", "Notes"],
         [
-            [c.title, c.score.percent, f"{c.score.passed}/{c.score.counted}", c.report.level, ", ".join(c.notes)]
+            [
+                c.title,
+                c.report.shown_score(c.score),
+                f"{c.score.passed}/{c.score.counted}",
+                c.report.level,
+                ", ".join(c.notes),
+            ]
             for c in columns
         ],
     )

@@ -97,6 +97,8 @@ class Shard(BaseModel):
     count: int
     plan: str = Field(description="A digest of the cases of all shards together.")
     total: int = Field(description="The number of those cases.")
+    source: dict[str, str] = Field(default={}, description="Digests of the adapters' code and of the corpus.")
+    built: dict[str, str] = Field(default={}, description="Digests of the compiled code that the adapters use.")
 
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"
@@ -136,6 +138,10 @@ class Report(BaseModel):
         for result in self.results:
             groups.setdefault(result.target, []).append(result)
         return {name: results for name, results in groups.items() if results}
+
+    def shown_score(self, total: Score) -> str:
+        """A run that stopped early has none."""
+        return total.percent if self.complete else "incomplete"
 
     def only_blocked(self) -> list[str]:
         """The targets that have blocked cases, and no verdict of their own."""

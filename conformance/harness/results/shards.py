@@ -53,7 +53,13 @@ def _common_environment(shards: list[Report]) -> tuple[Environment, list[str]]:
     cpus = _disagreement("CPU features", {shard: " ".join(other.cpu_features) for shard, other in each.items()})
     pythons = _disagreement("Python", {shard: other.python for shard, other in each.items()})
     python = _python_series(shards[0]) if pythons else first.python
-    return first.model_copy(update={"cpu_features": features, "python": python}), cpus + pythons
+    # Each runner may compile the same source for itself, and seldom gets the same bytes.
+    built = {str(report.shard): report.shard.built for report in shards if report.shard}
+    names = sorted(set().union(*built.values()))
+    builds = [
+        note for name in names for note in _disagreement(name, {s: own.get(name, "") for s, own in built.items()})
+    ]
+    return first.model_copy(update={"cpu_features": features, "python": python}), cpus + pythons + builds
 
 
 def _setting(report: Report) -> dict[str, object]:
@@ -67,6 +73,8 @@ def _setting(report: Report) -> dict[str, object]:
         "targets": sorted(info.model_dump_json(exclude={"reference"}) for info in report.targets),
         "number of shards": report.shard.count,
         "selection of cases": report.shard.plan,
+        "use of a corpus": bool(report.corpus),
+        **report.shard.source,
     }
 
 
@@ -79,10 +87,10 @@ def merge(reports: Sequence[tuple[Path, Report]]) -> Report:
         if not report.complete:
             raise UsageError(f"{path} is from an interrupted run. Run shard {report.shard} again.")
         theirs, ours = _setting(report), _setting(first)
-        if name := next((name for name in ours if ours[name] != theirs[name]), None):
+        if name := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None):
             raise UsageError(
                 f"{first_path} and {path} are from different runs or environments. "
-                f"They differ in {name}: {ours[name]} against {theirs[name]}."
+                f"They differ in {name}: {ours.get(name, 'none')} against {theirs.get(name, 'none')}."
             )
         if report.shard.index in seen:
             raise UsageError(f"Shard {report.shard} is repeated: in {seen[report.shard.index]} and in {path}.")

@@ -116,11 +116,13 @@ def _print_scores(console: Console, report: Report) -> None:
                 table.add_row(topic, *(_cell(Score.of(cells.get((topic, name), []))) for name in group))
         table.add_section()
         totals = [score(by_target[name]) for name in group]
-        table.add_row("score", *(total.percent for total in totals), style="bold")
+        table.add_row("score", *map(report.shown_score, totals), style="bold")
         nodes = [operator_score(by_target[name]) for name in group]
         if any(total.counted for total in nodes):
             table.add_row(
-                "operators' score", *(total.percent if total.counted else "-" for total in nodes), style="bold"
+                "operators' score",
+                *(report.shown_score(total) if total.counted else "-" for total in nodes),
+                style="bold",
             )
         for apart in ("blocked", "skipped"):
             if any(getattr(total, apart) for total in totals):

@@ -71,8 +71,15 @@ class Score:
         return cls(tally[Verdict.PASS], tally[Verdict.PASS] + against, tally[Verdict.BLOCKED], tally[Verdict.SKIPPED])
 
     @property
+    def conclusive(self) -> bool:
+        """Whether as many cases reached the target as were blocked."""
+        return self.counted >= max(self.blocked, 1)
+
+    @property
     def percent(self) -> str:
-        return percent(Fraction(self.passed, self.counted)) if self.counted else "n/a"
+        if self.conclusive:
+            return percent(Fraction(self.passed, self.counted))
+        return "inconclusive" if self.counted else "n/a"
 
     @property
     def fraction(self) -> str:

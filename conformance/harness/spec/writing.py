@@ -179,8 +179,8 @@ class _Writer:
         if kind == "shared":
             yield f"other, {state} = {self.call('rnn', self.on_data(source, '{}.flip(-1)'), given)}"
         if kind in ("pair", "shared"):
-            # A difference would leave few digits: to one module's gradients, or of two relus' large outputs.
-            sign = "+" if kind == "shared" or self.config.kind == "relu" else "-"
+            # A difference would leave few digits: of one module's gradients, of two relus' outputs, or in a half type.
+            sign = "+" if kind == "shared" or self.config.kind == "relu" or self.config.dtype.itemsize == 2 else "-"
             yield f"y = {self.on_data('y', f'{{}} {sign} {other}')}"
 
     def branch(self, given: str) -> Iterator[str]:

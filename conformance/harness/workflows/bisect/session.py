@@ -2,14 +2,15 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from conformance.harness.errors import UsageError
 from conformance.harness.execution.scheduler import worker_count
-from conformance.harness.files import ensure_writable, write_atomically
+from conformance.harness.files import ensure_writable, sole_writer, write_atomically
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.workflows.bisect import telling
+from conformance.harness.workflows.bisect.answer import Answer
 from conformance.harness.workflows.bisect.bisection import Bisection
 from conformance.harness.workflows.bisect.cache import Cache
 from conformance.harness.workflows.bisect.disk import from_full_disk
@@ -42,12 +43,13 @@ def bisect_builds(
     worker_count(workers)
     console, log = plain_console(soft_wrap=True), plain_console(soft_wrap=True, stderr=True)
     network = Network(log.print)
-    with _resumable(cache):
+    with _resumable(cache), ExitStack() as held:
         found = find_range(source, *ends, network)
         if dry_run:
             console.print(telling.dry_run(found, repeats))
             return 0
         ensure_writable(out / "bisect.json")
+        held.enter_context(sole_writer(out, bisect=Answer))
         log.print(telling.outlook(found, repeats))
         with cache.scratch() as scratch:
             downloads = Downloads(network, cache, log)

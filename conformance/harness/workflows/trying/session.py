@@ -12,7 +12,7 @@ from rich.console import Console
 from conformance.harness.errors import HarnessError, UsageError
 from conformance.harness.execution.jobs import Job
 from conformance.harness.execution.scheduler import Scheduler, worker_count
-from conformance.harness.files import ensure_writable, write_atomically
+from conformance.harness.files import ensure_writable, sole_writer, write_atomically
 from conformance.harness.planning.logbook import Logbook
 from conformance.harness.planning.models import survey_with_models
 from conformance.harness.planning.settings import Settings
@@ -34,6 +34,11 @@ def try_model(settings: Settings, workers: str) -> int:
     """0 if every route works, with shims or without, and 1 if not."""
     count, console, record = worker_count(workers), terminal.plain_console(soft_wrap=True), settings.out / "try.json"
     ensure_writable(record)
+    with sole_writer(settings.out, **{record.stem: Trial}):
+        return _try(settings, count, console, record)
+
+
+def _try(settings: Settings, count: int, console: Console, record: Path) -> int:
     try:
         with interruptible(), Scheduler(settings.forks, count) as scheduler:
             console.print(printable(f"Examining {settings.model[0]} in eager PyTorch"))
