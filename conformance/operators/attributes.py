@@ -50,17 +50,33 @@ def attributes_of(node: "Node") -> dict[str, Any]:
 
 
 def _activations(node: "Node") -> dict[str, list[Any]]:
-    lists: dict[str, list[Any]] = {"activations": [], "activation_alpha": [], "activation_beta": []}
+    names: list[str] = []
     for index in range(len(PASSES[node.direction])):
-        names = list(DEFAULT_ACTIVATIONS[node.operator])
+        own = list(DEFAULT_ACTIVATIONS[node.operator])
         if node.slot:
             place = 0 if node.operator == "RNN" else ("gates", "candidate", "output").index(node.slot)
-            names[place] = _PARTNERS[node.activation] if index and node.mixed else node.activation
-        lists["activations"] += names
-        for name in names if node.alpha_beta in ("given", "padded") else ():
-            for key in parameters(node.activation if node.alpha_beta == "padded" else name):
-                lists[f"activation_{key}"].append(_VALUES[name][key][index] if name in _VALUES else 0.0)
-    return {name: values for name, values in lists.items() if values}
+            own[place] = _PARTNERS[node.activation] if index and node.mixed else node.activation
+        names += own
+    lists: dict[str, list[Any]] = {"activations": names}
+    for key in parameters(node.activation):
+        if node.alpha_beta == "given":
+            lists[f"activation_{key}"] = _for_both_readings(names, key)
+        elif node.alpha_beta == "padded":
+            lists[f"activation_{key}"] = [_VALUES[name][key][0] if name in _VALUES else 0.0 for name in names]
+    return lists
+
+
+def _for_both_readings(names: list[str], key: str) -> list[float]:
+    """Alphas or betas that mean the same whether they go to the activations by position, or to those that take one.
+
+    A direction's value stands both at the direction's index and at its activation's. Where the first direction's
+    activation has index 1, the two directions must therefore share a value. No reading uses the zeros.
+    """
+    places = [place for place, name in enumerate(names) if key in parameters(name)]
+    values: dict[int, float] = {}
+    for index, place in enumerate(places):
+        values[place] = values.setdefault(index, _VALUES[names[place]][key][index])
+    return [values.get(place, 0.0) for place in range(places[-1] + 1)]
 
 
 def inputs_of(node: "Node") -> list[str]:

@@ -6,6 +6,7 @@ from conformance import onnx_target
 
 
 def _load(path: str) -> Any:
+    import onnx
     from iree import compiler, runtime
     from iree.compiler.tools.import_onnx import __main__ as importer
 
@@ -13,7 +14,7 @@ def _load(path: str) -> Any:
     flags = ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"]
     binary = compiler.compile_file(f"{path}.mlir", target_backends=["llvm-cpu"], extra_args=flags)
     module = runtime.load_vm_flatbuffer(binary, driver="local-sync")
-    function = module["main_graph"]
+    function = module[onnx.load(path, load_external_data=False).graph.name]
 
     def run(*arrays: Any) -> list[Any]:
         results = function(*arrays)

@@ -24,8 +24,27 @@ def _backend(graph: Any, example_inputs: list[Any], options: dict[str, Any] | No
 
 
 def _compiled(model: Any, device: str = "CPU", **config: Any) -> Any:
-    compiled = _openvino().Core().compile_model(model, device, {**_EXACT, **config})
-    return lambda *arrays: compiled(list(arrays)).to_tuple()
+    """OpenVINO takes and gives bfloat16 as raw bits in a float16 array."""
+    import ml_dtypes
+
+    openvino = _openvino()
+    compiled = openvino.Core().compile_model(model, device, {**_EXACT, **config})
+    raw = [output.get_element_type() == openvino.Type.bf16 for output in compiled.outputs]
+
+    def run(*arrays: Any) -> list[Any]:
+        results = compiled([array.view("float16") if array.dtype == ml_dtypes.bfloat16 else array for array in arrays])
+        return [results[index].view(ml_dtypes.bfloat16) if bits else results[index] for index, bits in enumerate(raw)]
+
+    return run
+
+
+def _array(tensor: Any) -> Any:
+    """`tensor.numpy()` raises on bfloat16."""
+    import ml_dtypes
+    import torch
+
+    tensor = tensor.contiguous()
+    return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
 
 
 def _lower(program: Any, example_inputs: Any, **options: Any) -> Any:
@@ -35,7 +54,7 @@ def _lower(program: Any, example_inputs: Any, **options: Any) -> Any:
         for name in program.graph_signature.user_inputs
     ]
     run = _compiled(_openvino().convert_model(program, input=shapes), **options)
-    return lambda *tensors: run(*(tensor.contiguous().numpy() for tensor in tensors))
+    return lambda *tensors: run(*map(_array, tensors))
 
 
 _NEEDS: dict[str, Any] = {"requires": ["openvino"], "extra": "openvino"}
