@@ -89,6 +89,49 @@ class Unfused(Kernel, Products):
         return super().advance(from_input, tuple(part.to(self.dtype) for part in state), weights)
 
 
+class Float16Product(torch.autograd.Function):
+    """`start + x @ weight.T` by fused multiply-adds into one float16 total. Its derivatives are such products too."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x, weight, start):
+        total = start.half()
+        for column, row in zip(x.unsqueeze(-1).unbind(-2), weight.unbind(-1), strict=True):
+            total = torch.addcmul(total.to(x.dtype), column, row).half()
+        return total.to(x.dtype)
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs[:2])
+        ctx.save_for_forward(*inputs[:2])
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x, weight = ctx.saved_tensors
+        gradients, rows = torch.atleast_2d(gradient), torch.atleast_2d(x)
+        return float16_product(gradient, weight.T), float16_product(gradients.T, rows.T), gradient
+
+    @staticmethod
+    def jvp(ctx, d_x, d_weight, d_start):
+        x, weight = ctx.saved_tensors
+        return float16_product(d_x, weight, float16_product(x, d_weight, d_start))
+
+
+def float16_product(x, weight, bias=None):
+    zeros = x.new_zeros(*x.shape[:-1], len(weight))
+    return Float16Product.apply(x, weight, zeros if bias is None else zeros + bias)
+
+
+class Float16Sums(Unfused):
+    """As XNNPACK's kernels for ARM: a float16 product starts from the bias, and is rounded after every term."""
+
+    def product(self, x, weight, bias=None):
+        if self.dtype != torch.float16:
+            return super().product(x, weight, bias)
+        return float16_product(x.to(weight.dtype), weight, bias).half()
+
+
 class Bfloat16Operands(Kernel, Products):
     """A matrix unit's float32: the operands of each product are rounded, in the backward pass too."""
 
@@ -140,6 +183,7 @@ def declaring(precision, target):
 approximating = Runtime("approximating", Approximating)
 reordering = Runtime("reordering", Reordering)
 unfused = Runtime("unfused", Unfused)
+float16_sums = Runtime("float16_sums", Float16Sums).declare(accumulator="f16")
 bfloat16_operands = declaring("bf16", Runtime("bfloat16_operands", Bfloat16Operands))
 tf32_operands = declaring("f16", Runtime("tf32_operands", Tf32Operands))
 int8_operands = declaring("int8", Runtime("int8_operands", Int8Operands))

@@ -129,7 +129,7 @@ def faults(node, operands, attributes):
         values = attributes.get(f"activation_{key}")
         if values:
             yield f"default {key}", {}, {f"activation_{key}": [default or 1.0] * len(values)}
-        if values and len(values) == 2:
+        if values and node.direction == "bidirectional" and values[0] != values[1]:
             yield f"one direction's {key}", {}, {f"activation_{key}": values[:1] * 2}
         if not values:
             yield f"other default of {key}", {}, {f"activation_{key}": [default + 0.5] * 2}

@@ -61,6 +61,14 @@ def _quantized(path):
     return load_in_onnx_runtime(f"{path}.int8")
 
 
+def _coarse(path):
+    """Off by 8 eps of float16, as a float16 total of a thousand terms can be."""
+    run = load_in_onnx_runtime(path)
+    return lambda *arrays: [result * (1 + 2**-7) for result in run(*arrays)]
+
+
+adds_in_float16 = onnx_target("adds-in-float16", _coarse, "legacy", accumulator="f16")
+undeclared = onnx_target("undeclared", _coarse, "legacy")
 narrow = onnx_target("narrow", load_in_onnx_runtime, "legacy", dtypes="f32", dynamic_shapes=False)
 reuses = onnx_target("reuses", _reusing, "legacy")
 with_torch = onnx_target("with-torch", _with_torch, "legacy")

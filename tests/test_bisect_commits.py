@@ -6,6 +6,10 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
+from conformance.harness.workflows.bisect.answer import Change, Sighting
+from conformance.harness.workflows.bisect.commits import git_commands
 from conformance.harness.workflows.bisect.question import Question
 from tests.conftest import ROOT
 from tests.nightlies import save, wheel
@@ -86,3 +90,26 @@ def test_a_module_in_the_working_folder_is_found_from_another(monkeypatch, tmp_p
     command = Question(target="mine.adapter:segfaults", cases=["rnn/*"]).command("rnn/values/gru-uni-l1-f32")
     command = command.replace("rnn-conformance check", f"{shlex.quote(sys.executable)} -m conformance check")
     assert ": crash" in shell(tmp_path / "elsewhere", f"{command} || true", PYTHONPATH=str(ROOT))
+
+
+@pytest.mark.parametrize(
+    ("package", "builder", "installed"),
+    [
+        ("ONNXRuntime", "build.sh --config Release --build_wheel", "build/Linux/Release/dist/new.whl"),
+        ("onnxruntime-gpu", "--skip_tests --use_cuda", "build/Linux/Release/dist/new.whl"),
+        ("iree_base_compiler", "cmake --build ../iree-build", "-e ../iree-build/compiler -e ../iree-build/runtime"),
+        ("iree-base-runtime", "cmake --build ../iree-build", "-e ../iree-build/compiler -e ../iree-build/runtime"),
+        ("onnxscript", "git submodule update", "--no-build-isolation -e ."),
+    ],
+)
+def test_each_package_is_built_in_its_own_way(tmp_path, package, builder, installed):
+    old, new = (Sighting(build=build, verdict=verdict) for build, verdict in (("1.0", "pass"), ("2.0", "wrong")))
+    change = Change.model_construct(case="rnn/values/gru-uni-l1-f32", old=old, new=new)
+    words = shlex.split(git_commands(Question(package=package, target="onnx", cases=[change.case]), change)[-1])
+    save(tmp_path / "build/Linux/Release/dist", ("stale.whl", b""))
+    for tool in ("git", "cmake", "pip", "build.sh"):
+        makes = "touch build/Linux/Release/dist/new.whl" if tool == "build.sh" else ""
+        (save(tmp_path, (tool, f'#!/bin/sh\necho {tool} "$@"\n{makes}\n'.encode())) / tool).chmod(0o755)
+    *before, last = shell(tmp_path, words[words.index("--build") + 1], PATH=f"{tmp_path}:/usr/bin:/bin").splitlines()
+    assert builder in "\n".join(before) and last.startswith("pip install") and last.endswith(installed)
+    assert "stale" not in last

@@ -1,6 +1,7 @@
 """Which builds lie between two ends."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from packaging.tags import sys_tags
-from pypi_simple import ProjectPage
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, ProjectPage
 
 from conformance.harness.errors import UsageError
 from conformance.harness.workflows.bisect import indexes
@@ -184,3 +185,36 @@ def test_the_configured_index_is_uvs(monkeypatch, tmp_path, system, variable, fo
         patch.setattr(os, "environ", variables)
         patch.setattr(sys, "platform", system)
         assert configured_indexes() == ["https://a.example"]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"user": '[pip]\nindex-url = "A"\nextra-index-url = ["B"]'}, "AB"),
+        ({"user": 'index-url = "A"\nextra-index-url = ["B", "C"]'}, "ABC"),
+        ({"user": 'index-url = "D"\nextra-index-url = ["C"]\n[pip]\nindex-url = "A"\nextra-index-url = ["B"]'}, "ABC"),
+        ({"user": 'index-url = "D"', "system": '[pip]\nindex-url = "A"'}, "A"),
+        ({"user": '[pip]\nindex-url = "D"\n[[index]]\nurl = "A"\ndefault = true'}, "A"),
+        ({"user": '[pip]\nindex-url = "D"', "project": '[pip]\nindex-url = "A"'}, "A"),
+        ({"user": 'index-url = "D"', "pyproject": '[tool.uv.pip]\nindex-url = "A"'}, "A"),
+        ({"user": 'index-url = "A"', "pyproject": "[tool.ruff]"}, "A"),
+    ],
+)
+def test_every_way_in_which_uvs_files_name_an_index(monkeypatch, tmp_path, files, expected):
+    paths = {
+        "user": "user/uv/uv.toml",
+        "system": "system/uv/uv.toml",
+        "project": "uv.toml",
+        "pyproject": "pyproject.toml",
+    }
+    for level, text in files.items():
+        (tmp_path / paths[level]).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / paths[level]).write_text(re.sub(r'"([A-D])"', r'"https://\1.example"', text))
+    monkeypatch.chdir(tmp_path / "user")
+    folders = {"XDG_CONFIG_HOME": str(tmp_path / "user"), "XDG_CONFIG_DIRS": str(tmp_path / "system")}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", {"PIP_CONFIG_FILE": os.devnull, **folders})
+        patch.setattr(sys, "platform", "linux")
+        assert configured_indexes() == [f"https://{letter}.example" for letter in expected]
+        os.environ["UV_NO_CONFIG"] = "1"
+        assert configured_indexes() == [PYPI_SIMPLE_ENDPOINT]

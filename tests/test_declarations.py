@@ -58,6 +58,8 @@ def test_one_required_package(subclass):
         ("dtypes", ["int8"]),
         ("dtypes", 32),
         ("precision", "tf32"),
+        ("accumulator", "bf16"),
+        ("accumulator", True),
         ("evidence", "none"),
         ("tier", "MAIN"),
         ("expresses", 3),

@@ -176,6 +176,20 @@ def test_options_reach_the_provider_and_the_session(path, monkeypatch):
         provider.load(path, provider=3)
 
 
+@pytest.mark.parametrize(("options", "use_tf32"), [({}, "0"), ({"use_tf32": 1}, "1")])
+def test_the_cuda_provider_computes_in_float32_unless_it_is_asked_for_tf32(path, monkeypatch, options, use_tf32):
+    seen = []
+
+    def session(path, settings, providers):
+        seen.extend(providers)
+        return InferenceSession(path, settings, providers=[CPU])
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    ExecutionProvider(CPU).load(path, provider="CUDAExecutionProvider", **options)
+    ExecutionProvider("CUDAExecutionProvider", options).load(path)
+    assert seen == [("CUDAExecutionProvider", {"use_tf32": use_tf32})] * 2
+
+
 @pytest.mark.parametrize("load", [load_in_onnx_runtime, ExecutionProvider(CPU).load])
 def test_bfloat16_goes_in_and_out(tmp_path, load):
     path = written(tmp_path, "(bfloat16[2] x) => (bfloat16[2] y) { f = Cast<to=1>(x) n = Neg(f) y = Cast<to=16>(n) }")

@@ -1,13 +1,19 @@
 """The calls that show who ran the RNN are judged too, and a declared precision gives no false failure."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from conformance.evidence.modules import rnn_modules
 from conformance.harness.execution.execute import execute
+from conformance.harness.execution.requirement import call_requirement
+from conformance.harness.results.outcome import Outcome
 from conformance.harness.spec import kinks
 from conformance.harness.spec.catalog import find
 from conformance.harness.spec.compare import Comparisons, comparing
 from conformance.harness.spec.oracle import Oracle
+from conformance.harness.targets.graphs import Graph, Node
 from conformance.rnn.test_dropout import MaskFinder, revealing_model
 from tests import rounding
 from tests.here import bad, jobs, result_here
@@ -78,3 +84,22 @@ def test_inputs_soon_get_clear_of_the_kinks(variant, monkeypatch):
         case = find(f"rnn/gradients/all-{variant}-relu").but(seed=seed)
         oracle = Oracle(case.model(), torch.bfloat16)
         assert oracle.kink_distance(*kinks.away_from_kinks(oracle, case.inputs, torch.float32)) > 2 * 2**-7
+
+
+@pytest.mark.parametrize("error", [KeyError, IndexError])
+def test_a_failed_lookup_in_a_vendors_results_is_the_vendors_error(error):
+    def requirement(case, target):
+        raise error("h_n")
+
+    case, subject = find(GRU).but(requirement=requirement), SimpleNamespace(used=True)
+    with pytest.raises(Outcome, match="could not be used") as raised:
+        call_requirement(case, subject, vendor=True)
+    assert raised.value.verdict == "error"
+    with pytest.raises(error):
+        call_requirement(case, subject, vendor=False)
+
+
+@pytest.mark.parametrize(("product", "counts"), [("bmm", True), ("MatMul", True), ("addmm", True), ("mul", False)])
+def test_a_graph_and_a_delegate_agree_on_what_an_unrolled_rnn_is(product, counts):
+    assert Graph([Node(product), Node("tanh")]).computes is counts
+    assert bool(rnn_modules([("rnn", product), ("rnn", "tanh")])) is counts

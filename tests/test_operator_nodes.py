@@ -6,7 +6,8 @@ import pytest
 
 from conformance.harness.execution.evaluator import load_in_evaluator
 from conformance.harness.targets.onnx import load_in_onnx_runtime
-from conformance.operators.axes import SCORED, UNCLEAR, WORDS
+from conformance.operators.attributes import attributes_of
+from conformance.operators.axes import SCORED, UNCLEAR, WORDS, parameters
 from conformance.operators.nodes import Node, frozen_nodes
 from tests.node_kernels import honest, share_of_limit, shares_with_faults, unpacked
 from tools.cover_operators import STAGES, completed, rows_within, singles, valid
@@ -92,6 +93,30 @@ def test_an_honest_kernel_passes_whether_or_not_it_clips_the_cell(node):
 def test_every_feature_matters(node):
     least = {"float32": 100, "float64": 100, "float16": 4, "bfloat16": 1}[node.dtype]
     assert {fault: share for fault, share in shares_with_faults(node, *built(node)).items() if share <= least} == {}
+
+
+def readings_agree(node):
+    """One gives the values to the activations by position, and the other to those that take one, in turn."""
+    attributes = attributes_of(node)
+    for key in ("alpha", "beta"):
+        values = dict(enumerate(attributes.get(f"activation_{key}", ())))
+        places = [place for place, name in enumerate(attributes.get("activations", ())) if key in parameters(name)]
+        if [values.get(place) for place in places] != [values.get(turn) for turn in range(len(places))]:
+            return False
+    return True
+
+
+def test_only_an_unscored_node_depends_on_how_alphas_and_betas_are_dealt_out():
+    assert [node.label for node in NODES if not readings_agree(node)] == ["lstm-forward-leakyrelu-padded"]
+
+
+@pytest.mark.parametrize("operator", ["RNN", "GRU", "LSTM"])
+def test_some_scored_node_gives_each_direction_its_own_alpha_and_beta(operator):
+    bidirectional = [
+        attributes_of(node) for node in CLEAR if (node.operator, node.direction) == (operator, "bidirectional")
+    ]
+    for name in ("activation_alpha", "activation_beta"):
+        assert any(attributes[name][0] != attributes[name][1] for attributes in bidirectional if name in attributes)
 
 
 def test_the_unscored_clip_tells_the_readings_apart():

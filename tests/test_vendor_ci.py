@@ -110,3 +110,15 @@ def test_the_workflow_passes_actionlint(tmp_path):
         pytest.skip("actionlint is not on PATH")
     (tmp_path / "rnn.yml").write_text(re.search(r"```yaml\n(.*?)```", GUIDE, re.DOTALL)[1])
     assert subprocess.run([actionlint, os.fspath(tmp_path / "rnn.yml")]).returncode == 0
+
+
+def test_the_workflow_runs_the_level_of_its_baseline():
+    commands = re.findall(r"rnn-conformance run .*--baseline.*", GUIDE)
+    assert any("--update-baseline" in command for command in commands) and len(commands) > 2
+    assert len({tuple(re.findall(r"--level (\w+)", command)) for command in commands}) == 1
+
+
+def test_the_workflows_actions_run_on_node_24():
+    first = {"checkout": 5, "setup-python": 6, "upload-artifact": 6, "download-artifact": 7}
+    used = re.findall(r"uses: actions/([\w-]+)@v(\d+)", GUIDE)
+    assert used and [(name, major) for name, major in used if int(major) < first[name]] == []

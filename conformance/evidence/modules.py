@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 _RNN_OPERATOR = re.compile(r"(^|_)(lstm|gru|rnn)($|_)")
-_PRODUCTS = {"matmul", "gemm", "einsum", "linear", "addmm", "mm", "bmm"}
+PRODUCTS = {"matmul", "gemm", "einsum", "linear", "addmm", "mm", "bmm"}
 _ACTIVATIONS = {"tanh", "relu", "sigmoid"}
 
 
@@ -18,13 +18,13 @@ def rnn_modules(operators: Iterable[tuple[str | None, str]]) -> set[str]:
     return {
         module
         for module, names in held.items()
-        if any(map(_RNN_OPERATOR.search, names)) or (names & _PRODUCTS and names & _ACTIVATIONS)
+        if any(map(_RNN_OPERATOR.search, names)) or (names & PRODUCTS and names & _ACTIVATIONS)
     }
 
 
 def is_a_step(operator: str) -> bool:
     """Whether it is a product or an activation."""
-    return operator.lower() in _PRODUCTS | _ACTIVATIONS
+    return operator.lower() in PRODUCTS | _ACTIVATIONS
 
 
 def on_indices(types: set[str]) -> bool:

@@ -10,6 +10,9 @@ from .onnx_nodes import Executed, read_profile, rnn_arithmetic
 from .sessions import CPU, Run, fell_back, never_got, one_thread, runner
 from .witness import Witness
 
+# CUDA's provider rounds float32 operands to TF32 unless it is told not to, which no float32 limit allows.
+_DEFAULTS = {"CUDAExecutionProvider": {"use_tf32": 0}}
+
 
 class ExecutionProvider(Witness):
     """For `onnx_target(name, provider.load, evidence=provider.evidence)`.
@@ -31,7 +34,7 @@ class ExecutionProvider(Witness):
         name = self.name if provider is None else _checked(provider)
         texts = {
             key: value if isinstance(value, str) else json.dumps(value, default=str)
-            for key, value in {**self.options, **options}.items()
+            for key, value in {**_DEFAULTS.get(name, {}), **self.options, **options}.items()
         }
         settings, folder = one_thread(), tempfile.TemporaryDirectory()
         if self.configure:

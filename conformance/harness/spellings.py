@@ -18,10 +18,18 @@ def precision(value: object) -> str | None:
     return None if value is None else _dtype(value, "precision", {**_DTYPES, "int8": "int8"})
 
 
-def easing(runs_on_torch: bool, declared_precision: object) -> list[str]:
+def accumulator(value: object) -> str:
+    return _dtype(value, "accumulator", {label: _DTYPES[label] for label in ("f32", "f16")})
+
+
+def easing(runs_on_torch: bool, declared_precision: object, declared_accumulator: object) -> list[str]:
     """The declarations that ease a verdict, as a report shows them."""
-    coarser = precision(declared_precision)
-    return ["runs on PyTorch's kernels"] * bool(runs_on_torch) + [f"{coarser} precision"] * bool(coarser)
+    notes = ["runs on PyTorch's kernels"] if runs_on_torch else []
+    if coarser := precision(declared_precision):
+        notes.append(f"{coarser} precision")
+    if accumulator(declared_accumulator) == "float16":
+        notes.append("float16 accumulator")
+    return notes
 
 
 def _several(value: object) -> list[object]:

@@ -117,7 +117,7 @@ def _outputs(node: "Node", operands: Arrays, around: Around) -> Arrays:
 def _watched(node: "Node", operands: Arrays, batch: int) -> tuple[Arrays, np.ndarray]:
     """The outputs, and which sequences grow too large, or come near the clip or the jump."""
     unfit = np.zeros(batch, bool)
-    # A node's activations with an alpha are one to a direction.
+    # A node's activations with an alpha are one to a direction, and the list starts with their values.
     alphas = attributes_of(node).get("activation_alpha", [ACTIVATIONS["ThresholdedRelu"].defaults["alpha"]] * 2)
 
     def watch(direction: int, place: int, name: str, function: Function, x: np.ndarray) -> np.ndarray:

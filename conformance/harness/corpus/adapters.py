@@ -28,6 +28,7 @@ class Runtime:
     training: bool = True
     dynamic_shapes: bool = True
     precision: Any = None
+    accumulator: Any = "float32"
     runs_on_torch: bool = False
     evidence: Callable[[], object] | None = None
     requires: Any = ()
@@ -39,6 +40,7 @@ class Runtime:
         check_runtime(self.load, self.exporter, self.opset)
         self.requires, self.preload = spellings.names(self.requires), spellings.names(self.preload)
         self.dtypes, self.precision = spellings.dtypes(self.dtypes), spellings.precision(self.precision)
+        self.accumulator = spellings.accumulator(self.accumulator)
 
     def declare(self, **declarations: Any) -> Self:
         vars(self).update(vars(Runtime(**{**vars(self), **declarations})))

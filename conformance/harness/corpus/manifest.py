@@ -25,6 +25,7 @@ class Output(BaseModel):
     dtype: str
     shape: list[NonNegativeInt]
     growth: PositiveInt = 1
+    terms: PositiveInt = Field(default=1, description="Of the longest sum behind it, for a float16 accumulator.")
 
 
 class Model(BaseModel):

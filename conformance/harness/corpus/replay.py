@@ -20,9 +20,17 @@ Run = Callable[..., Any]
 
 
 class Replay:
-    """`load` gives the function that runs a model, by its number. `precision` is the one that the target declares."""
+    """`load` gives the function that runs a model, by its number. The target declares the last two."""
 
-    def __init__(self, corpus: Path, script: Script, load: Callable[[int], Run], precision: str | None) -> None:
+    def __init__(
+        self,
+        corpus: Path,
+        script: Script,
+        load: Callable[[int], Run],
+        precision: str | None,
+        accumulator: str = "float32",
+    ) -> None:
+        self._accumulator = accumulator
         self._corpus, self._script, self._load, self._precision = corpus, script, load, precision
         self._runs: list[Run] = []
         self._results: list[list[Any]] = []
@@ -68,7 +76,7 @@ class Replay:
         told = f"the result has the structure ({', '.join(kinds)}), expected ({', '.join(wanted)})"
         require(kinds == wanted, f"{context}: {told}")
         limits = Tolerance.of(*filter(None, (call.dtype, call.precision, self._precision)))
-        truth = _split(self._read(call, EXACT), call, limits)[first:]
+        truth = _split(self._read(call, EXACT), call, limits, self._accumulator)[first:]
         found = [Array(_widened(result), result.dtype.name) for result in results[first:]]
         comparison = compare([output.name for output in call.outputs[first:]], found, truth, limits)
         if comparison.faults:
@@ -82,7 +90,8 @@ class Replay:
     def _mistaken(self, call: Call, limits: Tolerance) -> dict[str, list[Array]]:
         if call.data_set or not (names := self._script.models[call.model].mistakes):
             return {}
-        return {name: _split(row, call, limits) for name, row in zip(names, self._read(call, MISTAKEN), strict=True)}
+        rows = zip(names, self._read(call, MISTAKEN), strict=True)
+        return {name: _split(row, call, limits, self._accumulator) for name, row in rows}
 
 
 def joined(arrays: Sequence[Array]) -> np.ndarray:
@@ -90,14 +99,15 @@ def joined(arrays: Sequence[Array]) -> np.ndarray:
     return np.concatenate([array.values.astype(np.float64).ravel() for array in arrays])
 
 
-def _split(values: np.ndarray, call: Call, limits: Tolerance) -> list[Array]:
+def _split(values: np.ndarray, call: Call, limits: Tolerance, accumulator: str) -> list[Array]:
     sizes = [math.prod(output.shape) for output in call.outputs]
     if values.shape != (sum(sizes),):
         raise HarnessError("The corpus is damaged: a case's true values do not have the shapes that it lists.")
     grows = call.dtype in ("float16", "bfloat16") or limits.eps == EPS[call.dtype]
+    growths = [max(each.growth, limits.accumulated(call.dtype, accumulator, each.terms)) for each in call.outputs]
     return [
-        Array(part.reshape(output.shape), output.dtype, output.growth if grows else 1)
-        for part, output in zip(np.split(values, np.cumsum(sizes)[:-1]), call.outputs, strict=True)
+        Array(part.reshape(output.shape), output.dtype, growth if grows else 1)
+        for part, output, growth in zip(np.split(values, np.cumsum(sizes)[:-1]), call.outputs, growths, strict=True)
     ]
 
 

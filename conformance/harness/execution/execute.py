@@ -57,6 +57,7 @@ def _run(job: Job) -> tuple[float, int] | None:
             raise skip(reason)
         subject = _subject(target, job)
         comparisons.precision, comparisons.listener = Declarations.of(target).precision, subject.note_comparison
+        comparisons.accumulator = Declarations.of(target).accumulator
         # Seeding every kind of device records a traceback for each, which takes a quarter of a quick case.
         (torch.default_generator.manual_seed if job.device == "cpu" else torch.manual_seed)(case.entropy + 1)
         stack.enter_context(comparing(comparisons))

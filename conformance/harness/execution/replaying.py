@@ -42,7 +42,7 @@ def _run(job: Job) -> tuple[float, int] | None:
             example = [corpus / model.folder / f"example_{place}.pb" for place in range(model.inputs)]
             return load_with(runtime.load, path, runtime.options | job.options, lambda: [*map(read_tensor, example)])
 
-        (played := Replay(corpus, script, load, runtime.precision)).play()
+        (played := Replay(corpus, script, load, runtime.precision, runtime.accumulator)).play()
         stages.step += 1
         with in_target(Stage.RUN):
             reason = _left_to_pytorch(runtime, played) or (runtime.evidence and runtime.evidence()) or lost_provider()

@@ -48,7 +48,7 @@ def _outcome(error: BaseException, theirs: bool) -> Outcome | None:
         words = describe(error).removeprefix("AssertionError").removeprefix(": ")
         place = f"{Path(frames[0].filename).name}:{frames[0].lineno}: {frames[0].line}"
         return Outcome(Verdict.WRONG, Stage.COMPARE, f"{words}\n{place}".strip())
-    if theirs and isinstance(error, RuntimeError | TypeError | ValueError | IndexError | AttributeError):
+    if theirs and isinstance(error, RuntimeError | TypeError | ValueError | LookupError | AttributeError):
         return Outcome(Verdict.ERROR, Stage.COMPARE, f"the case's tensors could not be used: {describe(error)}")
     return None
 

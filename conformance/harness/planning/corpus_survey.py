@@ -107,7 +107,8 @@ def _add_runtime(
         if reason := missing_packages(runtime.extra, *runtime.requires):
             raise Unavailable(f"The target {runtime.name} cannot run here: {reason}.")
         import_all(runtime.preload)
-    builtin, declared = spelled in BUILTIN.values(), spellings.easing(runtime.runs_on_torch, runtime.precision)
+    builtin = spelled in BUILTIN.values()
+    declared = spellings.easing(runtime.runs_on_torch, runtime.precision, runtime.accumulator)
     found.targets.append(TargetInfo(name=runtime.name, reference=reference, builtin=builtin, declared=declared))
     found.environment.packages |= versions_of(["onnxruntime", *runtime.requires])
     if runtime.exporter != manifest.exporter or runtime.opset not in (None, manifest.opset):

@@ -44,7 +44,7 @@ def describe_environment(settings: Settings, targets: Iterable[Target]) -> Envir
 
 def describe_target(reference: str, target: Target, level: Level) -> TargetInfo:
     builtin = reference in BUILTIN
-    declared = spellings.easing(target.runs_on_torch and not builtin, target.precision)
+    declared = spellings.easing(target.runs_on_torch and not builtin, target.precision, target.accumulator)
     narrowed = _narrowing(target, level, expressed_by(target) if builtin else _route_of(target).expresses)
     return TargetInfo(name=target.name, reference=reference, builtin=builtin, declared=declared, narrowed=narrowed)
 

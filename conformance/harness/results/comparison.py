@@ -17,6 +17,8 @@ LIMITS = {"float64": (32, 64), "float32": (32, 64), "float16": (4, 12), "bfloat1
 FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
 ELEMENT_FACTOR = 4
+# The limits of float16 have room for the rounding of this many terms in a float16 accumulator.
+_FLOAT16_TERMS = 48
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
 
 
@@ -39,6 +41,11 @@ class Tolerance:
         """That of the coarsest of these dtypes."""
         coarsest = max(dtypes, key=PRECISIONS.__getitem__)
         return cls(PRECISIONS[coarsest], LIMITS[coarsest][gradients])
+
+    def accumulated(self, dtype: str, accumulator: str, terms: int) -> int:
+        """The growth of a sum's limit for a declared accumulator. Only the limits of float16 have any."""
+        rounds = dtype == accumulator == "float16" and self.eps == EPS[dtype]
+        return int(np.ceil(np.sqrt(terms / _FLOAT16_TERMS))) if rounds else 1
 
 
 @dataclass

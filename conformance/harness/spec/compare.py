@@ -31,6 +31,8 @@ class Comparisons:
     precision: torch.dtype | None = None
     #: Told of each comparison of values, before it is made.
     listener: Callable[[Any, Truth], None] = lambda got, truth: None
+    #: The dtype in which the target has declared that it adds up float16 products.
+    accumulator: torch.dtype = torch.float32
     #: The error and the limit of the one that came closest to its limit, among those that passed.
     closest: tuple[float, int] | None = None
 
@@ -74,11 +76,16 @@ def true_arrays(truth: Truth) -> list[Array]:
 
 
 def _growth(truth: Truth, added: Sum) -> int:
-    """A sum's rounding error grows with the root of how often it is rounded. Half types add up in float32."""
-    eps = torch.finfo(truth.dtype).eps
+    """A sum's rounding error grows with the root of how often it is rounded.
+
+    Half types add up in float32, unless the target has declared another accumulator.
+    """
+    limits = tolerance(truth.dtype, truth.precision)
     if truth.dtype.itemsize == 2:
-        return math.ceil(math.sqrt(added.steps / _FREE_STEPS))
-    return math.ceil(math.sqrt(added.terms / _FREE_TERMS)) if tolerance(truth.dtype, truth.precision).eps == eps else 1
+        accumulator = dtype_name(_current.get(Comparisons()).accumulator)
+        by_steps = math.ceil(math.sqrt(added.steps / _FREE_STEPS))
+        return max(by_steps, limits.accumulated(dtype_name(truth.dtype), accumulator, added.terms))
+    return math.ceil(math.sqrt(added.terms / _FREE_TERMS)) if limits.eps == torch.finfo(truth.dtype).eps else 1
 
 
 @shims.suspended()

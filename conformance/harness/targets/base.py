@@ -83,6 +83,8 @@ class Target:
     dynamic_shapes: bool = True
     #: A coarser dtype that it computes in by design. Results are then held to that dtype's tolerance.
     precision: torch.dtype | str | None = None
+    #: The dtype in which it adds up float16 products. With float16, the limit of a float16 sum grows with its terms.
+    accumulator: torch.dtype | str = torch.float32
     #: Called after a case has passed, in its process. A text that it returns says why the verdict is `fallback`.
     evidence: Callable[[], str | None] | None = None
     #: The distributions that it needs, whose versions go in the report, and our extra that installs them.

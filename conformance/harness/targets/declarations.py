@@ -15,6 +15,7 @@ DECLARABLE = (
     "training",
     "dynamic_shapes",
     "precision",
+    "accumulator",
     "runs_on_torch",
     "evidence",
     "requires",
@@ -29,6 +30,7 @@ class Declarations:
 
     dtypes: list[torch.dtype] | None
     precision: torch.dtype | None
+    accumulator: torch.dtype
     evidence: Callable[[], object] | None
     requires: list[str]
     preload: list[str]
@@ -40,6 +42,7 @@ class Declarations:
         return cls(
             None if dtypes is None else [getattr(torch, name) for name in dtypes],
             None if precision is None else getattr(torch, precision),
+            getattr(torch, spellings.accumulator(target.accumulator)),
             None if target.evidence is None else _function(target.evidence),
             spellings.names(target.requires),
             spellings.names(target.preload),

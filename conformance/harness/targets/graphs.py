@@ -11,8 +11,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
+from conformance.evidence.modules import PRODUCTS
+
 _RNN_OPERATOR = re.compile(r"(^|_)(lstm|gru|rnn)($|_)", re.IGNORECASE)
-_PRODUCTS = {"matmul", "gemm", "einsum", "linear", "addmm", "mm"}
 _RNN_FLAGS = ("has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first")
 _expects_rnn = ContextVar("expects_rnn", default=True)
 
@@ -53,7 +54,7 @@ class Graph:
     @property
     def computes(self) -> bool:
         """Whether it holds an RNN, whole or unrolled. Without a product, the example's results were folded into it."""
-        return self.captured or any(node.op.lower() in _PRODUCTS for node in self.nodes)
+        return self.captured or any(node.op.lower() in PRODUCTS for node in self.nodes)
 
 
 def is_rnn_operator(name: str) -> bool:

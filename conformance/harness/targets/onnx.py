@@ -147,7 +147,7 @@ class OnnxRuntime(OnnxTarget):
         return self._on_gpu(torch.device(device), lambda route: route.load(artifact))
 
     def _on_gpu(self, device: torch.device, make: Callable[[OnnxTarget], Program]) -> Program:
-        provider = ExecutionProvider(_CUDA, {"device_id": device.index or 0, "use_tf32": 0})
+        provider = ExecutionProvider(_CUDA, {"device_id": device.index or 0})
         route = OnnxTarget(self.name, provider.load, self.exporter)
         route.artifacts, route.options = self.artifacts, self.options
         program = make(route)

@@ -100,7 +100,10 @@ class Transcript(Subject, Observer):
         vars(call).update(dtype=dtype_name(truth.dtype), precision=truth.precision and dtype_name(truth.precision))
         for place, (array, name) in enumerate(zip(exact, self._output_names[call.model], strict=True)):
             shape = list(array.values.shape)
-            call.outputs.append(Output(name=names[place], dtype=array.dtype, shape=shape, growth=array.growth))
+            terms = truth.sums[place].terms if place < len(truth.sums) else 1
+            call.outputs.append(
+                Output(name=names[place], dtype=array.dtype, shape=shape, growth=array.growth, terms=terms)
+            )
             write_tensor(self._file(call, f"output_{place}.pb"), to_array(rounded[place]), name)
             self._widen_bounds(call.model, array, truth)
         np.save(self._file(call, EXACT), joined(exact))

@@ -10,11 +10,14 @@ def _load(path: str) -> Any:
     from iree import compiler, runtime
     from iree.compiler.tools.import_onnx import __main__ as importer
 
-    importer.main(importer.parse_arguments([path, "-o", f"{path}.mlir"]))
+    model = onnx.load(path)
+    model.graph.name = "main"  # IREE names its function after the graph, and keeps some names for itself
+    onnx.save(model, f"{path}.onnx")
+    importer.main(importer.parse_arguments([f"{path}.onnx", "-o", f"{path}.mlir"]))
     flags = ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"]
     binary = compiler.compile_file(f"{path}.mlir", target_backends=["llvm-cpu"], extra_args=flags)
     module = runtime.load_vm_flatbuffer(binary, driver="local-sync")
-    function = module[onnx.load(path, load_external_data=False).graph.name]
+    function = module[model.graph.name]
 
     def run(*arrays: Any) -> list[Any]:
         results = function(*arrays)

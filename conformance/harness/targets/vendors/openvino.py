@@ -44,7 +44,9 @@ def _array(tensor: Any) -> Any:
     import torch
 
     tensor = tensor.contiguous()
-    return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+    return (
+        tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+    )
 
 
 def _lower(program: Any, example_inputs: Any, **options: Any) -> Any:

@@ -1,5 +1,7 @@
 """From two builds to the commits between them."""
 
+import shlex
+
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -8,9 +10,25 @@ from conformance.harness.workflows.bisect.answer import Change, Sighting
 from conformance.harness.workflows.bisect.builds import day_of
 from conformance.harness.workflows.bisect.question import Question
 
-_BUILD = (
-    "git submodule sync --recursive && git submodule update --init --recursive && pip install --no-build-isolation -e ."
+_SUBMODULES = "git submodule sync --recursive && git submodule update --init --recursive"
+_EDITABLE = "pip install --no-build-isolation -e ."
+# Wheels of earlier steps are removed, since their names hold other versions.
+_ONNX_RUNTIME = (
+    "rm -f build/*/Release/dist/*.whl && ./build.sh --config Release --build_wheel --parallel --skip_tests{}"
+    " && pip install --force-reinstall --no-deps build/*/Release/dist/*.whl"
 )
+# The compiler and the runtime come from the same commit, so that they agree on the bytecode.
+_IREE = (
+    'cmake -G Ninja -B ../iree-build -DIREE_BUILD_PYTHON_BINDINGS=ON -DPython3_EXECUTABLE="$(command -v python)" .'
+    " && cmake --build ../iree-build && pip install -e ../iree-build/compiler -e ../iree-build/runtime"
+)
+# Of the packages that pip cannot build from the root of a checkout.
+_BUILDS = {
+    "onnxruntime": _ONNX_RUNTIME.format(""),
+    "onnxruntime-gpu": _ONNX_RUNTIME.format(" --use_cuda"),
+    "iree-base-compiler": _IREE,
+    "iree-base-runtime": _IREE,
+}
 # Each tags its releases as v1.2.3.
 _REPOSITORIES = {
     "torch": "pytorch/pytorch",
@@ -71,9 +89,10 @@ def git_commands(question: Question, change: Change) -> list[str]:
         lines.append(f"echo {link}")
     sides = f" --old-verdict {change.old.verdict} --new-verdict {change.new.verdict}"
     plain = change.old.verdict == Verdict.PASS and change.new.verdict.counts_against
+    build = shlex.quote(f"{_SUBMODULES} && {_BUILDS.get(canonicalize_name(question.package), _EDITABLE)}")
     return [
         *["git fetch origin main nightly"] * bool(lines),
         *lines,
         f"git bisect start {ends['NEW'] or 'NEW_COMMIT'} {ends['OLD'] or 'OLD_COMMIT'}",
-        f"git bisect run {question.command(change.case)}{'' if plain else sides} --build '{_BUILD}'",
+        f"git bisect run {question.command(change.case)}{'' if plain else sides} --build {build}",
     ]

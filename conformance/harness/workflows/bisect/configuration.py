@@ -4,6 +4,7 @@ import configparser
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
@@ -43,8 +44,6 @@ def _pip_setting(name: str) -> str | None:
 
 def _uv_files() -> list[Path]:
     """The user's, then the system's. On macOS uv uses the folders of Linux."""
-    if named := os.environ.get("UV_CONFIG_FILE"):
-        return [Path(named)] if os.path.isfile(named) else []
     if sys.platform == "win32":
         user, system = [os.environ.get("APPDATA")], [os.environ.get("PROGRAMDATA")]
     else:
@@ -54,18 +53,41 @@ def _uv_files() -> list[Path]:
     return [file for files in levels if (file := next(filter(Path.is_file, files), None))]
 
 
-def _uv_indexes(file: Path) -> tuple[str | None, list[str]]:
-    table = read_toml(file)
-    listed = [index for index in table.get("index", []) if "url" in index and not index.get("explicit")]
-    default = next((index["url"] for index in listed if index.get("default")), table.get("index-url"))
-    return default, [index["url"] for index in listed if not index.get("default")]
+def _uv_project() -> dict[str, Any]:
+    """The nearest uv.toml or [tool.uv], from the working folder upwards."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (file := folder / "uv.toml").is_file():
+            return read_toml(file)
+        if (file := folder / "pyproject.toml").is_file() and "uv" in (tools := read_toml(file).get("tool", {})):
+            return tools["uv"]
+    return {}
+
+
+def _uv_tables() -> list[dict[str, Any]]:
+    """In the order of `uv pip`, for which any file's [pip] comes before every file's top level."""
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        tables = [read_toml(Path(named))] if os.path.isfile(named) else []
+    elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+        tables = []
+    else:
+        tables = [_uv_project(), *map(read_toml, _uv_files())]
+    return [*(table.get("pip", {}) for table in tables), *tables]
+
+
+def _uv_indexes() -> tuple[list[str | None], list[str]]:
+    """What the files give as the main index, the strongest first, and the extra ones."""
+    tables = _uv_tables()
+    listed = [each for table in tables for each in table.get("index", []) if "url" in each and not each.get("explicit")]
+    defaults = [index["url"] for index in listed if index.get("default")]
+    extra = [index["url"] for index in listed if not index.get("default")]
+    extra += [url for table in tables for url in table.get("extra-index-url", [])]
+    return [*defaults, *(table.get("index-url") for table in tables)], extra
 
 
 def configured_indexes() -> list[str]:
     """The main index, then the extra ones. Variables override files."""
     variables = [os.environ.get(name) for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")]
-    from_uv = [_uv_indexes(file) for file in _uv_files()]
-    defaults, extra = [default for default, _ in from_uv], [url for _, urls in from_uv for url in urls]
+    defaults, extra = _uv_indexes()
     main = next(filter(None, [*variables, _pip_setting("index-url"), *defaults]), PYPI_SIMPLE_ENDPOINT)
     for text in (_pip_setting("extra-index-url"), os.environ.get("UV_INDEX"), os.environ.get("UV_EXTRA_INDEX_URL")):
         # uv allows name=URL.

@@ -1,0 +1,51 @@
+"""The limit of a declared float16 accumulator, between an honest kernel and faults: python -m benchmarks.accumulator
+
+The kernel takes every float16 case of the standard level. Each fault takes the wide programs, whose limits grow most.
+"""
+
+import argparse
+import os
+from collections.abc import Iterator
+from importlib import import_module
+
+from benchmarks.tables import print_head, print_row
+from conformance.harness.execution.isolation import CASE_ENVIRONMENT
+from conformance.harness.results.report import Result
+from conformance.harness.results.verdicts import Verdict
+
+KERNEL = "tests.honest_kernels:float16_sums"
+
+
+def results_of(reference: str, accumulator: str, case: str = "rnn/*", seed: int = 0) -> Iterator[Result]:
+    from conformance.harness.execution.execute import execute
+    from conformance.harness.planning.selection import choose_targets, select_jobs
+    from conformance.harness.planning.settings import Settings
+
+    settings = Settings.parse(target=[reference], case=[case], seed=seed)
+    targets = choose_targets(settings)
+    targets[reference].declare(accumulator=accumulator)
+    return (execute(job)[0].result for job in select_jobs(settings, targets) if job.axes.get("dtype") == "f16")
+
+
+def is_caught(reference: str, accumulator: str) -> bool:
+    return any(result.verdict == Verdict.WRONG for result in results_of(reference, accumulator, "rnn/*-f16-*-wide-*"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seeds", type=int, default=3)
+    seeds = range(parser.parse_args().seeds)
+    os.environ.update(CASE_ENVIRONMENT)
+    print_head("Declared", "Seed", "Cases", "Failures", "Largest share of a limit", "In")
+    for accumulator, seed in [("f32", 0), *(("f16", seed) for seed in seeds)]:
+        results = list(results_of(KERNEL, accumulator, seed=seed))
+        share, case = max(((result.error or 0) / (result.limit or 1), result.case) for result in results)
+        print_row(accumulator, seed, len(results), sum(each.verdict != Verdict.PASS for each in results), share, case)
+    mutants = {name: each.reference for name, each in import_module("tests.mutants").MUTANTS.items() if each.structural}
+    caught = [name for name, reference in mutants.items() if is_caught(reference, "f32")]
+    lost = [name for name in caught if not is_caught(mutants[name], "f16")]
+    print(f"\nThe wide programs catch {len(caught)} of {len(mutants)} faults. The declaration hides: {lost}")
+
+
+if __name__ == "__main__":
+    main()
