@@ -27,6 +27,7 @@ class Output(BaseModel):
     shape: list[NonNegativeInt]
     growth: PositiveInt = 1
     own_scales: list[OwnScale] = []
+    terms: PositiveInt = Field(default=1, description="Of the longest sum behind it, for a float16 accumulator.")
 
 
 class Model(BaseModel):

@@ -20,6 +20,8 @@ FLOOR = 1 / 8
 ELEMENT_FACTOR = 4
 # Runtimes approximate a sigmoid to an absolute error. From float32 up, small values may keep this much of the floor.
 _SLACK = 128
+# The limits of float16 have room for the rounding of this many terms in a float16 accumulator.
+_FLOAT16_TERMS = 48
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
 
 
@@ -55,6 +57,11 @@ class Tolerance:
         """That of the coarsest of these dtypes."""
         coarsest = max(dtypes, key=PRECISIONS.__getitem__)
         return cls(PRECISIONS[coarsest], LIMITS[coarsest][gradients])
+
+    def accumulated(self, dtype: str, accumulator: str, terms: int) -> int:
+        """The growth of a sum's limit for a declared accumulator. Only the limits of float16 have any."""
+        rounds = dtype == accumulator == "float16" and self.eps == EPS[dtype]
+        return int(np.ceil(np.sqrt(terms / _FLOAT16_TERMS))) if rounds else 1
 
 
 @dataclass

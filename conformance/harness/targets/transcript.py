@@ -103,7 +103,8 @@ class Transcript(Subject, Observer):
         vars(call).update(dtype=dtype_name(truth.dtype), precision=truth.precision and dtype_name(truth.precision))
         for place, (array, name) in enumerate(zip(exact, self._output_names[call.model], strict=True)):
             shape = list(array.values.shape)
-            limits = {"growth": array.growth, "own_scales": list(array.own_scales)}
+            terms = truth.sums[place].terms if place < len(truth.sums) else 1
+            limits = {"growth": array.growth, "terms": terms, "own_scales": list(array.own_scales)}
             call.outputs.append(
                 Output.model_validate({"name": names[place], "dtype": array.dtype, "shape": shape, **limits})
             )
