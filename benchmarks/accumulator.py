@@ -1,6 +1,6 @@
 """The limit of a declared float16 accumulator, between an honest kernel and faults: python -m benchmarks.accumulator
 
-The kernel takes every float16 case of the standard level. Each fault takes the wide programs, whose limits grow most.
+The kernel and each fault take the wide programs, whose results' limits grow most. The kernel then takes all of float16.
 """
 
 import argparse
@@ -14,9 +14,10 @@ from conformance.harness.results.report import Result
 from conformance.harness.results.verdicts import Verdict
 
 KERNEL = "tests.honest_kernels:float16_sums"
+WIDE = "rnn/*-f16-*wide-*"
 
 
-def results_of(reference: str, accumulator: str, case: str = "rnn/*", seed: int = 0) -> Iterator[Result]:
+def results_of(reference: str, accumulator: str, case: str = WIDE, seed: int = 0) -> Iterator[Result]:
     from conformance.harness.execution.execute import execute
     from conformance.harness.planning.selection import choose_targets, select_jobs
     from conformance.harness.planning.settings import Settings
@@ -28,19 +29,20 @@ def results_of(reference: str, accumulator: str, case: str = "rnn/*", seed: int 
 
 
 def is_caught(reference: str, accumulator: str) -> bool:
-    return any(result.verdict == Verdict.WRONG for result in results_of(reference, accumulator, "rnn/*-f16-*-wide-*"))
+    return any(result.verdict == Verdict.WRONG for result in results_of(reference, accumulator))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--seeds", type=int, default=4)
+    seeds = list(range(parser.parse_args().seeds))
     os.environ.update(CASE_ENVIRONMENT)
-    print_head("Declared", "Seed", "Cases", "Failures", "Largest share of a limit", "In")
-    for accumulator, seed in [("f32", 0), *(("f16", seed) for seed in seeds)]:
-        results = list(results_of(KERNEL, accumulator, seed=seed))
+    print_head("Declared", "Cases", "Seeds", "Verdicts", "Failures", "Largest share of a limit", "In")
+    for accumulator, glob, own in [("f32", WIDE, [0]), ("f16", WIDE, seeds), ("f16", "rnn/*", [0])]:
+        results = [result for seed in own for result in results_of(KERNEL, accumulator, glob, seed)]
         share, case = max(((result.error or 0) / (result.limit or 1), result.case) for result in results)
-        print_row(accumulator, seed, len(results), sum(each.verdict != Verdict.PASS for each in results), share, case)
+        failures = sum(result.verdict != Verdict.PASS for result in results)
+        print_row(accumulator, glob, len(own), len(results), failures, share, case)
     mutants = {name: each.reference for name, each in import_module("tests.mutants").MUTANTS.items() if each.structural}
     caught = [name for name, reference in mutants.items() if is_caught(reference, "f32")]
     lost = [name for name in caught if not is_caught(mutants[name], "f16")]

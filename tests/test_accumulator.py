@@ -20,14 +20,15 @@ from tests.mutants import MUTANTS
 
 HONEST, NOTE = "tests.honest_kernels:float16_sums", "float16 accumulator"
 WIDE = "rnn/programs/tanh-uni-l1-f16-nobias-unbatched-wide-cell-spiky-scaled-branch-head-stream"
+CELL = "rnn/programs/gru-uni-l1-f16-batchfirst-wide-learned-cell-tied-spiky-linear-shared-head-stream"
 GRADIENTS = "rnn/programs/lstmp-bi-l1-f16-nobias-batchfirst-wide-absent-frozen-linear-chain-final-stream-backward"
 
 
 @pytest.mark.parametrize(
     ("dtype", "precision", "added", "usual", "declared"),
     [
-        (torch.float16, None, Sum(48), 4, 4),
-        (torch.float16, None, Sum(1032), 4, 20),
+        (torch.float16, None, Sum(32), 4, 4),
+        (torch.float16, None, Sum(1032), 4, 24),
         (torch.float16, None, Sum(1032, 512), 32, 32),
         (torch.float16, torch.bfloat16, Sum(1032), 4, 4),
         (torch.bfloat16, None, Sum(1032), 4, 4),
@@ -56,7 +57,7 @@ def test_an_honest_kernel_needs_the_declaration_and_passes_with_it(monkeypatch, 
     [
         (
             "gru_gates_swapped",
-            "*/gru-uni-l1-f16-batchfirst-wide-learned-cell-tied-spiky-linear-shared-head-stream",
+            CELL,
         ),
         (
             "wide_directions_overlap",
@@ -83,9 +84,9 @@ def test_it_is_shown_wherever_the_score_is(in_process, tmp_path, reference):
 
 
 def test_a_corpus_gives_the_same_limits(command):
-    assert command("corpus", "--exporter=legacy", f"--case={WIDE}", "--out=corpus", "-n", 1).status == 0
+    assert command("corpus", "--exporter=legacy", f"--case={CELL}", "--out=corpus", "-n", 1).status == 0
     targets = [f"--target={adapter(name, 'runtimes')}" for name in ("adds_in_float16", "undeclared")]
     done = command("run", *targets, "--corpus=corpus", "-n", 1)
-    assert done.verdicts == {(WIDE, "adds-in-float16"): "pass", (WIDE, "undeclared"): "wrong"}, done.output
+    assert done.verdicts == {(CELL, "adds-in-float16"): "pass", (CELL, "undeclared"): "wrong"}, done.output
     assert [info["declared"] for info in done.report["targets"]] == [[NOTE], []]
     assert f"adds-in-float16 declares: {NOTE}" in done.output

@@ -19,3 +19,11 @@ def test_a_target_measured_at_the_smoke_level_is_marked_and_not_pictured(monkeyp
     assert "| onnx-reference, smoke level only | 2/2 |" in page
     assert "onnxruntime" in picture
     assert "onnx-reference" not in picture
+
+
+def test_a_whole_profile_beside_the_smoke_level_is_named_and_scored(monkeypatch):
+    board = Board(targets={"onnx-reference": entry("smoke", "50%", 25)})
+    monkeypatch.setattr(Board, "read", lambda: board)
+    page, picture = scoreboard_page.pages().values()
+    assert "| onnx-reference, smoke level and float16 | 50% (25/25) |" in page
+    assert "onnx-reference" not in picture

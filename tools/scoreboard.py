@@ -1,7 +1,8 @@
 """Measures vendors' targets for the scoreboard, and rewrites it. The other targets' entries stay.
 
-    python -m tools.scoreboard TARGET ... [--profile P ... | --level smoke] [--folder rnn-results/scoreboard]
+    python -m tools.scoreboard TARGET ... [--profile P ...] [--level smoke] [--folder rnn-results/scoreboard]
 
+Profiles narrow the standard level, and are added whole to the smoke level.
 The folder keeps each level's corpora, reports and scripts of `repro`. What it holds is used as it is, and a run that
 was stopped goes on.
 """
@@ -45,8 +46,9 @@ def report_of(target: str, level: str, profiles: list[str], folder: Path) -> Rep
     options = ["--target", target, *selection]
     if not (exporter := getattr(resolve(target), "exporter", None)):
         return finished_run(folder / target, *options)
-    if not (corpus := folder / f"corpus-{exporter}").exists():
-        command("corpus", "--exporter", exporter, "--level", level, "--out", corpus)
+    if not (corpus := folder / "-".join(["corpus", exporter, *profiles])).exists():
+        narrowed = [f"--profile={name}" for name in profiles]
+        command("corpus", "--exporter", exporter, "--level", level, *narrowed, "--out", corpus)
     report = finished_run(folder / target / "replayed", *options, "--corpus", corpus)
     left_out = [f"--case={result.case}" for result in report.results if result.verdict == Verdict.SKIPPED]
     live = finished_run(folder / target / "live", "--target", target, *left_out).results if left_out else []
@@ -54,6 +56,15 @@ def report_of(target: str, level: str, profiles: list[str], folder: Path) -> Rep
     report.corpus = None
     report.causes = causes_of(report)
     report.write(folder / target / "report.json")
+    return report
+
+
+def smoke_report_of(target: str, profiles: list[str], folder: Path) -> Report:
+    report = report_of(target, "smoke", [], folder)
+    if profiles:
+        whole = report_of(target, "standard", profiles, folder / "whole")
+        report.results = list({result.case: result for result in report.results + whole.results}.values())
+        report.causes = causes_of(report)
     return report
 
 
@@ -85,7 +96,7 @@ def entry_of(report: Report, level: str, profiles: list[str], folder: Path) -> E
             name: Standing(percent=score.percent if score.whole else None, size=score.size, verdicts=score.verdicts)
             for name, score in scores.items()
         },
-        not_run=[name for name in PROFILES if name not in profiles] if profiles else [],
+        not_run=[name for name in PROFILES if name not in profiles] if profiles and level == "standard" else [],
         faults=faults,
     )
 
@@ -93,14 +104,18 @@ def entry_of(report: Report, level: str, profiles: list[str], folder: Path) -> E
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("target", nargs="*")
-    part = parser.add_mutually_exclusive_group()
-    part.add_argument("--profile", action="append", choices=list(PROFILES), default=[])
-    part.add_argument("--level", choices=["smoke", "standard"], default="standard")
+    parser.add_argument("--profile", action="append", choices=list(PROFILES), default=[])
+    parser.add_argument("--level", choices=["smoke", "standard"], default="standard")
     parser.add_argument("--folder", type=Path, default=Path("rnn-results/scoreboard"))
     arguments = parser.parse_args()
     level, profiles, folder = arguments.level, arguments.profile, arguments.folder.resolve() / arguments.level
     for target in arguments.target:
-        entry = entry_of(report_of(target, level, profiles, folder), level, profiles, folder)
+        report = (
+            smoke_report_of(target, profiles, folder)
+            if level == "smoke"
+            else report_of(target, level, profiles, folder)
+        )
+        entry = entry_of(report, level, profiles, folder)
         board = Board.read()
         board.targets[target] = entry
         write_atomically(DATA, board.model_dump_json(indent=1) + "\n")

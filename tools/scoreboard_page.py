@@ -59,7 +59,10 @@ class Entry(BaseModel):
 
     @property
     def note(self) -> str:
-        return "" if self.level == "standard" else f", {self.level} level only"
+        if self.level == "standard":
+            return ""
+        whole = [name for name, standing in self.profiles.items() if standing.percent]
+        return f", {self.level} level and {', '.join(whole)}" if whole else f", {self.level} level only"
 
 
 class Board(BaseModel):
@@ -105,7 +108,7 @@ def _versions(name: str, entry: Entry) -> str:
 
 
 def _picture(board: Board) -> str:
-    scored = {name: entry for name, entry in board.targets.items() if any(s.percent for s in entry.profiles.values())}
+    scored = {name: entry for name, entry in board.targets.items() if entry.level == "standard"}
     shown = [p for p in board.profiles if any(getattr(e.profiles.get(p), "percent", None) for e in scored.values())]
     width, height = _LEFT + _CELL * len(shown), _TOP + _ROW * len(scored)
     parts = [f'<rect width="{width}" height="{height}" fill="#fff"/>']

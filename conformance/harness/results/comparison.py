@@ -18,7 +18,7 @@ FLOOR = 1 / 8
 # One element may be off by this many times the limit of the whole tensor.
 ELEMENT_FACTOR = 4
 # The limits of float16 have room for the rounding of this many terms in a float16 accumulator.
-_FLOAT16_TERMS = 48
+_FLOAT16_TERMS = 32
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
 
 
