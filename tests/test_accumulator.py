@@ -55,10 +55,8 @@ def test_an_honest_kernel_needs_the_declaration_and_passes_with_it(monkeypatch, 
 @pytest.mark.parametrize(
     ("name", "case"),
     [
-        (
-            "gru_gates_swapped",
-            CELL,
-        ),
+        ("gru_gates_swapped", CELL),
+        ("absent_bias_is_not_zero", "rnn/options/relu-uni-l1-f16-nobias-unbatched-nostate"),
         (
             "wide_directions_overlap",
             "*/lstm-bi-l3-f16-batchfirst-wide-learned-idle-unsorted-dynamic-strided-head",
