@@ -21,7 +21,7 @@ ELEMENT_FACTOR = 4
 # Runtimes approximate a sigmoid to an absolute error. From float32 up, small values may keep this much of the floor.
 _SLACK = 128
 # The limits of float16 have room for the rounding of this many terms in a float16 accumulator.
-_FLOAT16_TERMS = 48
+_FLOAT16_TERMS = 32
 _FAULTS_SHOWN, _SOUND_SHOWN = 4, 3
 
 
