@@ -95,5 +95,6 @@ def test_packed_layer(name):
     tensors = [leaf(5, I), *(leaf(2, B, H) for _ in range(1 + (name == "lstm"))), *weights]
     assert gradcheck(lambda *given: tuple(packed_ops.packed_layer(name, BATCH_SIZES, list(given), True, True)), tensors)
     opcheck(packed_ops.packed_layer, (name, BATCH_SIZES, tensors, True, True))
-    arguments = (name, BATCH_SIZES, detached(tensors), True, True)
-    opcheck(packed_ops.packed_layer_backward, (*arguments, packed_ops.packed_layer(*arguments)))
+    gradients = packed_ops.packed_layer(name, BATCH_SIZES, detached(tensors), True, True)
+    places = packed_ops.in_places(gradients, detached(tensors))
+    opcheck(packed_ops.packed_layer_backward, (name, BATCH_SIZES, True, True, *places))

@@ -223,7 +223,7 @@ def traced_steps() -> Iterator[Counter[str]]:
 
 def lowered(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule:
     """A Dynamo graph as AOTAutograd hands it to a back end: in ATen operators, with the RNN decomposed."""
-    from torch._dynamo.backends.common import aot_autograd
+    from torch._dynamo.backends.debugging import aot_eager
 
     found: list[GraphModule] = []
 
@@ -231,5 +231,5 @@ def lowered(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule:
         found.append(module)
         return module
 
-    aot_autograd(fw_compiler=keep)(graph, list(inputs))
+    aot_eager(graph, list(inputs), fw_compiler=keep)
     return found[0]

@@ -17,7 +17,7 @@ from torch._decomp import decompositions
 from torch.export import ExportedProgram, _trace, exported_program
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.tracing import autocast_dtype, dtypes_of_onednn, is_traced, onednn_is_on, result_dtypes
+from conformance.shims.kernels.tracing import autocast_dtype, dtypes_of, is_traced, libraries_on, result_dtypes
 from conformance.shims.mechanism.patching import attribute, decomposition, together
 from conformance.shims.mechanism.probes import raises
 
@@ -56,18 +56,19 @@ def _traced_lstm(x: Tensor, hx: list[Tensor], *options: Any) -> tuple[Tensor, ..
 
 
 @contextmanager
-def _with_dtypes(of_onednn: bool) -> Iterator[None]:
+def _with_dtypes(libraries: frozenset[str]) -> Iterator[None]:
     """The outermost choice holds."""
-    token = dtypes_of_onednn.set(dtypes_of_onednn.get(of_onednn))
+    token = dtypes_of.set(dtypes_of.get(libraries))
     try:
         yield
     finally:
-        dtypes_of_onednn.reset(token)
+        dtypes_of.reset(token)
 
 
 def _without_backends() -> AbstractContextManager[None]:
     """An ONNX file never runs on oneDNN, and its runtimes have few kernels for the low dtype."""
-    return together(_with_dtypes(onednn_is_on() and not torch.onnx.is_in_onnx_export()), _stock_without_backends())
+    libraries = libraries_on() - {"onednn"} if torch.onnx.is_in_onnx_export() else libraries_on()
+    return together(_with_dtypes(libraries), _stock_without_backends())
 
 
 def _decompose(
@@ -77,7 +78,7 @@ def _decompose(
     graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
     lstms = [node for graph in graphs for node in graph.find_nodes(op="call_function", target=_LSTM)]
     lowered = any(node.meta["val"][2].dtype != node.args[1][1].meta["val"].dtype for node in lstms)
-    with explicit_autocast(), _with_dtypes(lowered):
+    with explicit_autocast(), _with_dtypes(libraries_on() | {"onednn"} if lowered else libraries_on() - {"onednn"}):
         return inner(program, *args, **kwargs)
 
 

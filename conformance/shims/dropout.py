@@ -2,7 +2,8 @@
 
 Cause: `_rnn_helper` in torch/_decomp/decompositions.py keeps the rate only if `num_layers < i - 1`, which no layer
 index `i` satisfies.
-Fix: drop out the input of every layer but the first.
+Fix: drop out the input of every layer but the first. An exported program may be decomposed once the shim is off, so it
+gets one RNN operator a layer, with the dropout between them.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 from torch._decomp import decompositions
 
 from conformance.shims import Claim, Shim
-from conformance.shims.mechanism.patching import attribute
+from conformance.shims.kernels.graph_edits import after_export
+from conformance.shims.kernels.single_layers import expose_dropout
+from conformance.shims.mechanism.patching import attribute, together
 from conformance.shims.mechanism.probes import traced_operators
 
 _stock = decompositions._rnn_helper
@@ -50,7 +53,7 @@ def has_fault() -> bool:
 shim = Shim(
     name="dropout",
     fault="decomposed RNNs lose the dropout between their layers",
-    patch=lambda: attribute(decompositions, "_rnn_helper", rnn_helper),
+    patch=lambda: together(attribute(decompositions, "_rnn_helper", rnn_helper), after_export(expose_dropout)),
     claims=[Claim(["rnn/dropout/*", "guards/stale/{mode,dropout}-*"], ["compile", "inductor", "export-core", "aoti"])],
     has_fault=has_fault,
 )

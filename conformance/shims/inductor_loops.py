@@ -24,12 +24,12 @@ def patch() -> AbstractContextManager[None]:
 
     stock_reuse: Any = PythonWrapperCodegen.can_reuse
     stock_init = SubgraphLowering.__init__
-    stock_pass = getattr(post_grad, "decompose_scan_to_while_loop", None)
+    stock_pass = post_grad.decompose_scan_to_while_loop
 
     def decompose_scans(module: Any) -> Any:
         mode = detect_fake_mode()
         with attribute(mode, "allow_scalar_outputs", True) if mode else nullcontext():
-            return stock_pass and stock_pass(module)
+            return stock_pass(module)
 
     def can_reuse(wrapper: Any, buffer: Any, *others: Any) -> bool:
         return not isinstance(getattr(buffer, "node", None), MutationOutput) and stock_reuse(wrapper, buffer, *others)

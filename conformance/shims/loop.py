@@ -4,23 +4,40 @@ Cause: the decompositions loop over the steps in Python, so tracing records each
 Fix: record a layer as one loop. For `torch.compile` that is one operator with a hand-written backward pass, which
 runs on PyTorch's kernels. For a graph that is saved it is `scan`, so that the file needs PyTorch alone. What
 they cannot follow, such as a `torch.func` transform, is unrolled as before. So is a saved graph of fixed length, but
-for AOTInductor's: anyone may differentiate it later, and `scan` has only a first, backward derivative.
+for AOTInductor's: anyone may differentiate it later, and `scan` has only a first, backward derivative. For that reason
+an export fixes a length of `Dim.AUTO`, as stock PyTorch does. And a back end that is not PyTorch's own gets steps too,
+unless the length is marked as dynamic.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import DispatchKey
 from torch._decomp import decompositions
+from torch._higher_order_ops.scan import scan_op
 from torch._inductor.virtualized import V
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from conformance.shims import Claim, Shim
+from conformance.shims.kernels.graph_edits import after_export
 from conformance.shims.kernels.layer_op import rnn_layer
-from conformance.shims.kernels.layer_scan import scan_layer
-from conformance.shims.kernels.tracing import check_sizes, graph_leaves_the_process, result_dtypes, suits_our_operators
-from conformance.shims.mechanism.patching import attribute, together
+from conformance.shims.kernels.layer_scan import scan_layer, step_by_step
+from conformance.shims.kernels.length_barrier import add_barriers, remove_barriers
+from conformance.shims.kernels.tracing import (
+    check_sizes,
+    graph_leaves_the_process,
+    in_foreign_back_end,
+    may_be_fixed,
+    result_dtypes,
+    suits_our_operators,
+)
+from conformance.shims.mechanism.patching import attribute, python_kernel, together
 from conformance.shims.mechanism.probes import traced_operators
 
 _stock_rnn, _stock_cell, _stock_lstm = (
@@ -28,16 +45,25 @@ _stock_rnn, _stock_cell, _stock_lstm = (
     decompositions.rnn_cell,
     decompositions.one_layer_lstm,
 )
+_stock_module = ExportedProgram.module
 
 
 def _rolls(x: Tensor, *others: Tensor) -> bool:
-    needed = not graph_leaves_the_process() or not is_concrete_int(x.shape[0]) or V.aot_compilation is True
+    length = x.shape[0]
+    if V.aot_compilation is True:
+        needed = True
+    elif is_concrete_int(length):
+        needed = not graph_leaves_the_process() and not in_foreign_back_end()
+    else:
+        exporting = torch.compiler.is_exporting() and not torch.onnx.is_in_onnx_export()
+        needed = not (may_be_fixed(length) and (exporting or in_foreign_back_end()))
     return needed and suits_our_operators(x, *others)
 
 
 def _laid_out(x: Tensor) -> Tensor:
-    """A saved graph has no guard on strides, so it copies even an example that was contiguous."""
-    return x.clone(memory_format=torch.contiguous_format) if graph_leaves_the_process() else x
+    """A saved graph has no guard on strides, so it copies even an example that was contiguous. ONNX has none."""
+    copied = graph_leaves_the_process() and not torch.onnx.is_in_onnx_export()
+    return x.clone(memory_format=torch.contiguous_format) if copied else x
 
 
 def _layer(
@@ -92,12 +118,23 @@ def one_layer_lstm(
     return output, (h, c)
 
 
+def module(program: ExportedProgram, *arguments: Any, **options: Any) -> GraphModule:
+    return remove_barriers(_stock_module(program, *arguments, **options))
+
+
+def patch() -> AbstractContextManager[None]:
+    return together(
+        *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm)),
+        python_kernel(scan_op, DispatchKey.Autograd, partial(step_by_step, scan_op.py_kernels[DispatchKey.Autograd])),
+        after_export(add_barriers),
+        attribute(ExportedProgram, "module", module),
+    )
+
+
 shim = Shim(
     name="loop",
     fault="RNNs are unrolled, so graphs grow with the length and the length cannot be dynamic",
-    patch=lambda: together(
-        *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm))
-    ),
+    patch=patch,
     claims=[
         Claim("rnn/dynamic/*", ["compile", "inductor", "export", "export-strict", "export-core", "aoti"]),
         Claim("guards/{recompiles/lengths,tracing/unrolling}-*", ["compile", "inductor"]),

@@ -19,6 +19,7 @@ from conformance.shims.kernels.tracing import (
     autocast_dtype,
     check_sizes,
     graph_leaves_the_process,
+    in_foreign_back_end,
     is_traced,
     onednn_is_on,
     suits_our_operators,
@@ -52,7 +53,8 @@ def select_layer(x: Tensor, hx: Sequence[Tensor], params: Sequence[Sequence[Tens
         and autocast_dtype(x) is None
         and not statically_known_true(x.numel() == 0)
     )
-    return one_layer if suits and not graph_leaves_the_process() else decompositions.one_layer_lstm
+    ours = suits and not graph_leaves_the_process() and not in_foreign_back_end()
+    return one_layer if ours else decompositions.one_layer_lstm
 
 
 def train_once() -> None:

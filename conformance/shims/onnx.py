@@ -4,10 +4,14 @@ Its float64 and bfloat16 files do not run, and packed sequences do not export. L
 Cause: only LSTM and GRU have translations, each a bare native node. For dynamic shapes the exporter swaps their
 decompositions, but each operator remembers the kernel it chose first, so that one export changes the next.
 Fix: a translation for every RNN operator, in standard operators only. The swap goes, as a rolled loop needs none.
-The nodes that put weights in ONNX's order are folded at any size.
+The nodes that put weights in ONNX's order are folded at any size. Where ONNX cannot convert our nodes for an nn.RNN to
+the older opset that was asked for, stock PyTorch unrolls it.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -15,14 +19,30 @@ from typing import Any
 import torch
 
 from conformance.shims import Claim, Shim
+from conformance.shims.kernels.graph_edits import dense_rnns
 from conformance.shims.mechanism.patching import attribute, together
 
 _HAS_EXPORTER = find_spec("onnxscript") is not None
 _SWAPS = "torch.export._patches"
+_UNROLLED_BY_STOCK = (torch.ops.aten.rnn_tanh.input, torch.ops.aten.rnn_relu.input)
 
 
 def _registry_class() -> Any:
     return import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+
+
+def _export(stock: Callable[..., Any], *arguments: Any, registry: Any = None, **options: Any) -> Any:
+    program, opset = stock(*arguments, registry=registry, **options), options.get("opset_version")
+    if registry is None or opset in (None, program.model.opset_imports[""]):
+        return program
+    if any(node.target in _UNROLLED_BY_STOCK for node in dense_rnns(program.exported_program)):
+        fewer = copy.copy(registry)
+        fewer.functions = {key: found for key, found in registry.functions.items() if key not in _UNROLLED_BY_STOCK}
+        with suppress(torch.onnx.OnnxExporterError):  # as for a dynamic length
+            unrolled = stock(*arguments, registry=fewer, **options)
+            if unrolled.model.opset_imports[""] == opset:
+                return unrolled
+    return program  # of which the exporter has warned
 
 
 def patch() -> AbstractContextManager[None]:
@@ -45,7 +65,9 @@ def patch() -> AbstractContextManager[None]:
         fold_weights(program.model)
         stock_optimize(program)
 
+    core = import_module("torch.onnx._internal.exporter._core")
     patches = [
+        attribute(core, "export", partial(_export, core.export)),
         attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib)),
         attribute(torch.onnx.ONNXProgram, "optimize", optimize),
     ]

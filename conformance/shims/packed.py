@@ -28,7 +28,7 @@ from conformance.shims.mechanism.probes import raises
 
 aten = torch.ops.aten
 _stock_merge = partitioners.fx_graph_cse
-_stock_override: Any = getattr(_NonStrictTorchFunctionHandler, "_override", None)
+_stock_override: Any = _NonStrictTorchFunctionHandler._override
 
 
 def traced_pad(
@@ -37,7 +37,8 @@ def traced_pad(
     batch: Any = data.shape[0] if statically_known_true(batch_sizes.shape[0] == 1) else batch_sizes[0].item()
     torch._check(batch >= 1)
     padded = packed_ops.pad(data, batch_sizes, length if length > 0 else batch_sizes.shape[0], batch, float(value))
-    return padded.transpose(0, 1) if batch_first else padded, packed_ops.lengths_of(batch_sizes, batch)
+    # A copy, as AOTAutograd loses the transposition of a view that is returned both as it is and detached.
+    return padded.transpose(0, 1).clone() if batch_first else padded, packed_ops.lengths_of(batch_sizes, batch)
 
 
 def traced_pack_backward(gradient: Tensor, sizes: Sequence[int], batch_sizes: Tensor, batch_first: bool) -> Tensor:

@@ -16,6 +16,7 @@ def validate(
     rest: Annotated[str, Option(metavar="LEVEL", help="The level at which to look for breakage.")] = "smoke",
     frozen: Annotated[int, Option(metavar="N", min=0, help="Frozen programs a target, to look for harm in.")] = 50,
     drawn: Annotated[int, Option(metavar="N", min=0, max=10**5, help="Newly drawn programs, likewise.")] = 50,
+    usages: Annotated[bool, Option(help="Look for harm in the usages too.")] = True,
     seed: Annotated[int | None, Option(metavar="N", help="Take the same programs again (default: new ones).")] = None,
     workers: options.Workers = "auto",
     timeout: options.Timeout = None,
@@ -28,4 +29,4 @@ def validate(
     claimed = Settings.parse(target=target, case=case, level=level, timeout=timeout, device=device)
     others = Settings.parse(target=target, level=rest, timeout=timeout, device=device)
     searched = others.model_copy(update={"seed": secrets.randbelow(10**6) if seed is None else seed})
-    raise Exit(int(not validate_shims(shim or [], claimed, others, workers, Programs(searched, frozen, drawn))))
+    raise Exit(int(not validate_shims(shim or [], claimed, others, workers, Programs(searched, frozen, drawn, usages))))

@@ -18,6 +18,7 @@ from conformance.harness.spec.frozen import read_cover
 from conformance.harness.spec.grammar import Recipe
 from conformance.harness.spec.strategies import recipes, sample, simpler
 from conformance.harness.targets.expressing import scope_of
+from conformance.harness.workflows import stock_defaults
 
 # The results of jobs, in order, with these shims on.
 RunUnder = Callable[[Sequence[Job], list[str]], list[Result]]
@@ -34,7 +35,10 @@ def is_harm(without: Result, with_shims: Result, expectations: Expectations) -> 
 
 
 def chosen_programs(settings: Settings, frozen: int, drawn: int) -> list[Job]:
-    """For each target so many of the cover and so many new ones, by the seed. Where C++ is compiled, a fifth."""
+    """For each target so many of the cover and so many new ones, by the seed. Where C++ is compiled, a fifth.
+
+    The compile targets run theirs twice: with `allow_rnn` and `fullgraph`, and on `torch.compile`'s defaults.
+    """
     jobs: dict[tuple[str, str], Job] = {}
     cover = [Recipe.parse(line.label) for line in read_cover()] if frozen else []
     for place, (reference, target) in enumerate(choose_targets(settings).items()):
@@ -46,6 +50,9 @@ def chosen_programs(settings: Settings, frozen: int, drawn: int) -> list[Job]:
         picked = Random(entropy).sample(own, min(-(-frozen // fewer), len(own)))
         picked += sample(recipes(**scope), -(-drawn // fewer), entropy) if drawn else []
         made = [] if like.unavailable else [program_job(like, recipe, settings) for recipe in picked]
+        if target.name in ("compile", "inductor"):
+            other = {"target": f"{target.name}-defaults", "reference": f"{stock_defaults.__name__}:{target.name}"}
+            made += [job.but(**other) for job in made]
         jobs |= {job.key: job for job in made}
     return list(jobs.values())
 

@@ -1,4 +1,4 @@
-"""`validate`: holding a shim to its claims. Its cases run without and with it, then the rest, then programs."""
+"""`validate`: holding a shim to its claims. Its cases run without and with it, then the rest, programs and usages."""
 
 import itertools
 import shlex
@@ -19,6 +19,7 @@ from conformance.harness.results.terminal import plain_console
 from conformance.harness.results.text import headline, printable
 from conformance.harness.results.verdicts import Level, Verdict
 from conformance.harness.workflows.harm import Inquiry, RunUnder, chosen_programs
+from conformance.harness.workflows.harmed_usages import harmed_usages
 
 _SHOWN, _SHRUNK = 20, 3
 
@@ -29,6 +30,7 @@ class Programs(NamedTuple):
     settings: Settings
     frozen: int
     drawn: int
+    usages: bool = True
 
 
 @dataclass
@@ -98,21 +100,30 @@ def validate_shims(references: list[str], claimed: Settings, rest: Settings, wor
             holds = holds and effect.holds
         # All together, as a user has them. A harm is then traced to one.
         on = dict(pair for trial in trials for pair in zip(trial.names, trial.references, strict=True))
-        jobs = apart(chosen_programs, *programs, seconds=claimed.timeout + programs.drawn)
+        jobs = apart(
+            chosen_programs,
+            programs.settings,
+            programs.frozen,
+            programs.drawn,
+            seconds=claimed.timeout + programs.drawn,
+        )
         inquiry = Inquiry(list(on.values()), list(on), programs.settings, run_under)
-        return (not jobs or _does_no_harm(console, inquiry, jobs)) and holds
+        holds = (not jobs or _does_no_harm(console, inquiry, jobs)) and holds
+        return (not programs.usages or _harms_no_usage(console, inquiry)) and holds
 
 
 def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Trial]:
     from conformance import shims
     from conformance.harness.planning.environment import check_device
     from conformance.harness.planning.selection import choose_shims, choose_targets, select_jobs
-    from conformance.shims.mechanism.registry import expand
+    from conformance.shims.mechanism.registry import BUILTIN, expand
 
     candidates, others = (select_jobs(settings, choose_targets(settings)) for settings in (claimed, rest))
     check_device(claimed.device)
+    # By name, so that one which this torch cannot take is an error, and is not left out.
+    references = [name for word in references for name in (BUILTIN if word.lower() == "all" else [word])]
     choose_shims(references)
-    asked = {shim: shim.name if word.lower() == "all" else word for word in references for shim in expand(word)}
+    asked = {shim: word for word in references for shim in expand(word)}
     trials = []
     for shim in asked:
         chain = shims.resolve(shim, among=list(asked))
@@ -170,4 +181,13 @@ def _does_no_harm(console: Console, inquiry: Inquiry, programs: list[Job]) -> bo
         lines = [found.message, f"without shims: {harm.without}", found.program, f"rerun: rnn-conformance run {rerun}"]
         console.print(printable(f"{harm.shim}: harms, at the smallest, ") + headline(found))
         console.print(printable(textwrap.indent("\n".join(filter(None, lines)), "  ")))
+    return not harmed
+
+
+def _harms_no_usage(console: Console, inquiry: Inquiry) -> bool:
+    count, harmed = harmed_usages(inquiry.references, inquiry.settings)
+    if count:
+        console.print(f"usages: {f'{len(harmed)} are harmed' if harmed else 'no harm'} ({count} were run)")
+    for line in harmed:
+        console.print(printable("  " + line.partition("\n")[0]))
     return not harmed

@@ -1,41 +1,84 @@
-"""One direction of one layer as PyTorch's own `scan`, for graphs that must run without this package."""
+"""One direction of one layer as PyTorch's own `scan`, for graphs that must run without this package.
+
+Such a graph may be differentiated where no shim is on, so its form keeps `scan` from each of its silent faults:
+
+- Before torch 2.16, Inductor's backward loop updates what it carries in place, in memory that the graph around it
+  then reuses. Only an elementwise result can be written in place. So the loop is given no weight but matrices, whose
+  gradients add up in a product, and an LSTM carries both states as one tensor, whose gradient is joined from parts.
+- `scan` drops a forward-mode tangent if nothing requires a gradient, and its second derivative is wrong. `aten.copy`
+  has no derivative of either mode, and raises. One stands beside each operand, and one in the backward loop.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._higher_order_ops.scan import scan_op
+from torch._inductor.virtualized import V
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+aten = torch.ops.aten
 
 
-def _step(
-    kind: str, state: tuple[Tensor, ...], inputs: Tensor, w_hh: Tensor, extra: Tensor | None = None
-) -> list[Tensor]:
-    h = state[0]
+def _step(kind: str, state: Tensor, inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The next state, and the output. The weights are transposed, and a GRU's second input is its inner bias."""
     if kind == "gru":
-        (x_reset, x_update, x_new), (h_reset, h_update, h_new) = inputs.chunk(3, 1), (h @ w_hh.T).chunk(3, 1)
-        new = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * (h_new if extra is None else h_new + extra))
-        return [new + torch.sigmoid(x_update + h_update) * (h - new)]
-    gates = torch.addmm(inputs, h, w_hh.T)
-    if kind != "lstm":
-        return [getattr(torch, kind)(gates)]
-    i, f, g, o = gates.chunk(4, 1)
-    c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
-    h = o.sigmoid() * c.tanh()
-    return [h if extra is None else h @ extra.T, c]
+        (x_reset, x_update, x_new), (h_reset, h_update, h_new) = inputs[0].chunk(3, 1), (state @ weights[0]).chunk(3, 1)
+        new = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * sum(inputs[1:], h_new))
+        h = new + torch.sigmoid(x_update + h_update) * (state - new)
+    elif kind == "lstm":
+        h, c = state.split([weights[0].shape[0], weights[0].shape[1] // 4], 1)
+        i, f, g, o = torch.addmm(inputs[0], h, weights[0]).chunk(4, 1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        h = h @ weights[1] if weights[1:] else h
+        return torch.cat([h, c], 1), h.clone()
+    else:
+        h = getattr(torch, kind)(torch.addmm(inputs[0], state, weights[0]))
+    return h.clone(), h.clone()  # a result may not be one that the backward pass saves, as that of a tanh is
+
+
+def _own(tensor: Tensor) -> Tensor:
+    """A scan's arguments and results must not share memory with one another."""
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def scan_layer(
     kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Every step's h and the last c, from the arguments of `rnn_layer`."""
-    # A scan's arguments and results must not share memory with one another.
-    state = [part.clone(memory_format=torch.contiguous_format) for part in (h, c) if part is not None]
-    weights = tuple(weight.clone() for weight in (w_hh, extra) if weight is not None)
+    carried = [_own(h) if c is None else torch.cat([h, c], 1)]
+    sequences, weights = [inputs.flip(0) if reverse else inputs], [_own(w_hh.T)]
+    if extra is not None and kind == "gru":
+        sequences.append(_own(extra.expand(inputs.shape[0], -1)))
+    elif extra is not None:
+        weights.append(_own(extra.T))
+    if V.aot_compilation is not True:  # nobody differentiates a package
+        for operand in (*carried, *sequences, *weights):
+            aten._assert_tensor_metadata(aten.copy(operand, operand), dtype=operand.dtype)
+        carried.append(h.new_zeros(1))  # for `as_strided`, whose backward pass copies
     # Inductor can size the output only from symbols that the loop is given.
     sizes = [size for size in inputs.shape[1:2] if isinstance(size, torch.SymInt)]
 
     def combine(*arguments: Tensor) -> list[Tensor]:
-        stepped = _step(kind, arguments[: len(state)], *arguments[len(state) : len(state) + 1 + len(weights)])
-        # Nor may a result be one that the backward pass saves, as that of a tanh is.
-        return [part.clone() for part in (*stepped, stepped[0])]
+        (state, *idle), given = arguments[: len(carried)], arguments[len(carried) :]
+        state, output = _step(kind, state, given[: len(sequences)], given[len(sequences) :][: len(weights)])
+        return [state, *(tensor.as_strided([1], [1]).clone() for tensor in idle), output]
 
-    *finals, output = scan_op(combine, state, [inputs.flip(0) if reverse else inputs], (*weights, *sizes))
-    return output.flip(0) if reverse else output, None if c is None else finals[1]
+    last, *_, output = scan_op(combine, carried, sequences, (*weights, *sizes))
+    return output.flip(0) if reverse else output, None if c is None else last[:, h.shape[1] :]
+
+
+def step_by_step(stock: Callable[..., Any], combine: Any, init: Any, xs: Any, others: Any, **options: Any) -> Any:
+    """Autograd's kernel for `scan`. Outside a trace a plain loop serves, and has derivatives of every order."""
+    traced = get_proxy_mode() is not None or any(map(is_fake, (*init, *xs)))
+    if traced or any(options.values()) or not (xs and len(xs[0]) and torch.is_grad_enabled()):
+        return stock(combine, init, xs, others, **options)
+    carried, outputs = init, []
+    for row in zip(*(x.unbind() for x in xs), strict=True):
+        results = combine(*carried, *row, *others)
+        carried = results[: len(init)]
+        outputs.append(results[len(init) :])
+    return (*carried, *(None if steps[0] is None else torch.stack(steps) for steps in zip(*outputs, strict=True)))

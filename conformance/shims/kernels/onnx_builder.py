@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from onnxscript import evaluator, ir, opset18
+from torch.onnx._internal.exporter._tensors import SymbolicTensor
 
 _names = itertools.count()
 
@@ -18,9 +19,9 @@ class Builder:
 
     def __call__(self, name: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
         values = [value if value is None or isinstance(value, ir.Value) else self._constant(value) for value in inputs]
-        node = ir.Node("", name, values, ir.convenience.convert_attributes(attributes), num_outputs=outputs or 1)
-        for value in node.outputs:
-            value.name = f"rnn_{next(_names)}"
+        # The exporter's own kind of value, on which later translations can use Python's operators.
+        results = [SymbolicTensor(opset18, name=f"rnn_{next(_names)}") for _ in range(outputs or 1)]
+        node = ir.Node("", name, values, ir.convenience.convert_attributes(attributes), outputs=results)
         self.nodes.append(node)
         return node.outputs if outputs else node.outputs[0]
 
@@ -44,8 +45,3 @@ class Builder:
             scan_input_directions=[int(reverse)] * len(sequences),
             scan_output_directions=[int(reverse)],
         )
-
-
-def handed_back(*values: Any) -> tuple[Any, ...]:
-    """Results as the exporter's own kind of value, on which later translations can use Python's operators."""
-    return tuple(opset18.Identity(value) for value in values)

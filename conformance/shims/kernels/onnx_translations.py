@@ -6,13 +6,12 @@ from typing import Any
 import torch
 
 from conformance.shims.kernels import onnx_packing, packed_ops
-from conformance.shims.kernels.onnx_builder import Builder, handed_back
+from conformance.shims.kernels.onnx_builder import Builder
 from conformance.shims.kernels.onnx_layers import Stack
 
 
 def _stack(name: str, has_biases: bool, layers: int, dropout: float, train: bool, bidirectional: bool) -> Stack:
-    if train and dropout and layers > 1:
-        raise NotImplementedError("An ONNX RNN has no dropout between its layers. Call eval() before exporting.")
+    """A file is for inference: as in stock PyTorch's, a module in training mode has no dropout between its layers."""
     return Stack(Builder(), name, has_biases, layers, bidirectional)
 
 
@@ -22,7 +21,7 @@ def _dense(name: str) -> Callable[..., Any]:
         source = stack.op("Transpose", x, perm=[1, 0, 2]) if batch_first else x
         source.dtype = x.dtype
         output, *states = stack(source, hx if name == "lstm" else [hx], params)
-        return handed_back(stack.op("Transpose", output, perm=[1, 0, 2]) if batch_first else output, *states)
+        return stack.op("Transpose", output, perm=[1, 0, 2]) if batch_first else output, *states
 
     return translate
 
@@ -30,22 +29,21 @@ def _dense(name: str) -> Callable[..., Any]:
 def _packed(name: str) -> Callable[..., Any]:
     def translate(data: Any, batch_sizes: Any, hx: Any, params: Any, *options: Any) -> Any:
         stack, states = _stack(name, *options), hx if name == "lstm" else [hx]
-        results = onnx_packing.through_padding(stack.op, data, batch_sizes, lambda x, n: stack(x, states, params, n))
-        return handed_back(*results)
+        return onnx_packing.through_padding(stack.op, data, batch_sizes, lambda x, n: stack(x, states, params, n))
 
     return translate
 
 
 def _pack(x: Any, lengths: Any) -> Any:
-    return handed_back(*onnx_packing.pack(Builder(), x, lengths))
+    return onnx_packing.pack(Builder(), x, lengths)
 
 
 def _pad(data: Any, batch_sizes: Any, length: Any, batch: Any, value: float) -> Any:
-    return handed_back(onnx_packing.pad(Builder(), data, batch_sizes, length, value))[0]
+    return onnx_packing.pad(Builder(), data, batch_sizes, length, value)
 
 
 def _lengths_of(batch_sizes: Any, batch: Any) -> Any:
-    return handed_back(onnx_packing.lengths_of(Builder(), batch_sizes))[0]
+    return onnx_packing.lengths_of(Builder(), batch_sizes)
 
 
 _NAMES = ("rnn_tanh", "rnn_relu", "gru", "lstm")

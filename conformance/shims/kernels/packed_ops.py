@@ -1,11 +1,15 @@
 """Packing, unpacking and a packed layer as operators that can be traced without knowing the lengths."""
 
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from conformance.shims.kernels.tracing import in_foreign_back_end
 
 # For each trace, the batch size of what it has packed, by the symbol for the longest length.
 _batches: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
@@ -21,6 +25,16 @@ def _unknown(like: Tensor, *shape: int) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device=like.device)
 
 
+def _leave_to_eager(operator: Any, fake: Any) -> None:
+    """A foreign back end may know ATen alone. On this error Dynamo leaves its frame to eager, as stock PyTorch would.
+
+    With `fullgraph=True`, which lets sizes depend on data, stock PyTorch refuses, and the back end gets the operator.
+    """
+    sizes = fake.fake_mode.shape_env if hasattr(fake, "fake_mode") else None
+    if sizes is not None and not sizes.allow_dynamic_output_shape_ops and in_foreign_back_end():
+        raise DynamicOutputShapeException(operator._opoverload)
+
+
 @torch.library.custom_op("rnn_conformance::pack", mutates_args=())
 def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """(length, batch, ...) with falling lengths, to the data and batch sizes of a PackedSequence."""
@@ -32,6 +46,7 @@ def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 @pack.register_fake
 def _(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    _leave_to_eager(pack, x)
     context = torch.library.get_ctx()
     if statically_known_true(x.shape[0] == 1):  # torch 2.16 refuses a new symbol that has only one possible value
         return _unknown(x, *x.shape[1:]), _unknown(lengths, 1)
@@ -51,6 +66,7 @@ def pad(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float
 
 @pad.register_fake
 def _(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float) -> Tensor:
+    _leave_to_eager(pad, data)
     return _unknown(data, length, batch, *data.shape[1:])
 
 
@@ -72,6 +88,7 @@ def lengths_of(batch_sizes: Tensor, batch: int) -> Tensor:
 
 @lengths_of.register_fake
 def _(batch_sizes: Tensor, batch: int) -> Tensor:
+    _leave_to_eager(lengths_of, batch_sizes)
     if isinstance(longest := batch_sizes.shape[0], torch.SymInt):
         packed = _batches.get(longest.node.shape_env, {}).get(longest.node.expr)
         if isinstance(packed, int):  # so that `unpack_sequence` can count its results
@@ -118,21 +135,32 @@ def packed_layer(
 @packed_layer.register_fake
 def _(name: str, batch_sizes: Tensor, tensors: list[Tensor], has_biases: bool, bidirectional: bool) -> list[Tensor]:
     data, *states = tensors[: 3 if name == "lstm" else 2]
+    _leave_to_eager(packed_layer, data)
     output = data.new_empty(data.shape[0], states[0].shape[0] * states[0].shape[2])
     return [output, *(state.new_empty(state.shape) for state in states)]
 
 
+# `vmap` has no fallback for an operator with a list. So this one has a place for each gradient and tensor that a layer
+# can have: those of a bidirectional LSTM with biases and projections.
+_GRADIENTS, _TENSORS = 3, 13
+_PLACES = ", ".join(f"Tensor? tensor{place}" for place in range(_GRADIENTS + _TENSORS))
+_BACKWARD = f"(str name, Tensor batch_sizes, bool has_biases, bool bidirectional, {_PLACES})"
+
+
+def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def _filled(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return *tensors, *(tensors[0].new_empty(0) for _ in range(_TENSORS - len(tensors)))
+
+
 @torch.library.custom_op(
-    "rnn_conformance::packed_rnn_layer_backward", mutates_args=(), schema=f"({_LAYER}, Tensor[] gradients) -> Tensor[]"
+    "rnn_conformance::packed_rnn_layer_backward",
+    mutates_args=(),
+    schema=f"{_BACKWARD} -> ({', '.join(['Tensor'] * _TENSORS)})",
 )
-def packed_layer_backward(
-    name: str,
-    batch_sizes: Tensor,
-    tensors: list[Tensor],
-    has_biases: bool,
-    bidirectional: bool,
-    gradients: list[Tensor],
-) -> list[Tensor]:
+def packed_layer_backward(name: str, batch_sizes: Tensor, has_biases: bool, bidirectional: bool, *places: Any) -> Any:
     """Runs the layer again under autograd, which an operator's kernel is otherwise shut off from."""
     keys = torch._C.DispatchKey
     with (
@@ -140,16 +168,20 @@ def packed_layer_backward(
         torch._C._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
         torch.enable_grad(),
     ):
-        sources = [tensor.detach().requires_grad_() for tensor in tensors]
-        found = torch.autograd.grad(
-            _eager_layer(name, batch_sizes, sources, has_biases, bidirectional), sources, gradients
-        )
-    return [gradient.clone(memory_format=torch.contiguous_format) for gradient in found]
+        sources = [tensor.detach().requires_grad_() for tensor in _present(places[_GRADIENTS:])]
+        results = _eager_layer(name, batch_sizes, sources, has_biases, bidirectional)
+        found = torch.autograd.grad(results, sources, _present(places[:_GRADIENTS]))
+    return _filled([gradient.clone(memory_format=torch.contiguous_format) for gradient in found])
 
 
 @packed_layer_backward.register_fake
-def _(name: str, batch_sizes: Tensor, tensors: list[Tensor], *rest: Any) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in tensors]
+def _(name: str, batch_sizes: Tensor, has_biases: bool, bidirectional: bool, *places: Any) -> Any:
+    return _filled([tensor.new_empty(tensor.shape) for tensor in _present(places[_GRADIENTS:])])
+
+
+def in_places(gradients: Sequence[Tensor], tensors: Sequence[Tensor]) -> list[Tensor | None]:
+    """The last arguments of `packed_layer_backward`."""
+    return [*gradients, *[None] * (_GRADIENTS - len(gradients)), *tensors, *[None] * (_TENSORS - len(tensors))]
 
 
 def _save_layer(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -159,7 +191,8 @@ def _save_layer(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None
 
 def _layer_backward(ctx: Any, gradients: list[Tensor]) -> tuple[Any, ...]:
     batch_sizes, *tensors = ctx.saved_tensors
-    return None, None, packed_layer_backward(ctx.operator, batch_sizes, tensors, *ctx.options, gradients), None, None
+    found = packed_layer_backward(ctx.operator, batch_sizes, *ctx.options, *in_places(gradients, tensors))
+    return None, None, list(found[: len(tensors)]), None, None
 
 
 packed_layer.register_autograd(_layer_backward, setup_context=_save_layer)

@@ -1,7 +1,9 @@
 """Telling who is tracing, and under which autocast."""
 
+import traceback
 from collections.abc import Sequence
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +12,9 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-#: Whether the graph being traced is to have the dtypes of oneDNN's LSTM, where the switch for oneDNN does not say.
-dtypes_of_onednn: ContextVar[bool] = ContextVar("dtypes_of_onednn")
+#: The libraries whose dtypes the graph being traced is to have, where their switches do not say.
+dtypes_of: ContextVar[frozenset[str]] = ContextVar("dtypes_of")
+_OWN_BACK_ENDS = ("torch._inductor.compile_fx", "torch._dynamo.backends.debugging", "torch._dynamo.backends.cudagraphs")
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -58,8 +61,47 @@ def graph_leaves_the_process() -> bool:
     return recording and CompileContext.current_compile_id() is None
 
 
+def as_no_view(view: Tensor) -> Tensor:
+    """For `torch.compile`, a result with the same strides and memory of its own."""
+    return view.clone() if CompileContext.current_compile_id() is not None else view
+
+
+def in_foreign_back_end() -> bool:
+    """Whether a `torch.compile` back end other than PyTorch's own is tracing, which may know ATen's operators alone.
+
+    A back end can be wrapped in any function, so only the calls under way tell which one it is.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") in _OWN_BACK_ENDS:
+            return False
+        if frame.f_code.co_name == "call_user_compiler":
+            return True
+    return False
+
+
+def may_be_fixed(size: Any) -> bool:
+    """Whether a size is fixed, or dynamic only as long as it can be: by `Dim.AUTO`, or by `torch.compile`'s choice."""
+    if not isinstance(size, torch.SymInt):
+        return True
+    optional, required = set(), set()
+    for tracked in size.node.shape_env.tracked_fakes or ():
+        constraints = getattr(tracked.symbolic_context, "constraint_sizes", None) or ()
+        for each, constraint in zip(getattr(tracked.fake, "shape", ()), constraints, strict=False):
+            if isinstance(each, torch.SymInt):
+                (optional if constraint is None or constraint.warn_only else required).update(
+                    each.node.expr.free_symbols
+                )
+    return size.node.expr.free_symbols <= optional - required
+
+
 def onednn_is_on() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+
+
+def libraries_on() -> frozenset[str]:
+    """Those with RNN kernels of their own that eager PyTorch would use. On ROCm, cuDNN's switch is MIOpen's."""
+    switches = {"onednn": onednn_is_on(), "cudnn": torch.backends.cudnn.is_available() and torch.backends.cudnn.enabled}
+    return frozenset(name for name, on in switches.items() if on)
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
@@ -77,7 +119,10 @@ def result_dtypes(
     low = autocast_dtype(x)
     if low is None:
         return [x.dtype] * (1 + len(state))
-    onednn = kind == "lstm" and not (projected or packed) and dtypes_of_onednn.get(onednn_is_on())
+    libraries = dtypes_of.get(libraries_on())
+    if x.device.type == "cuda" and "cudnn" in libraries and x.dtype in (torch.float32, torch.float16):
+        return [torch.float16] * (1 + len(state))  # cuDNN's RNNs do not ask which dtype autocast has
+    onednn = kind == "lstm" and not (projected or packed) and "onednn" in libraries
     if x.device.type != "cpu" or onednn or kind not in ("gru", "lstm"):
         return [low] * (1 + len(state))
     carried = torch.promote_types(low, state[-1].dtype)

@@ -22,6 +22,8 @@ def together(*patches: AbstractContextManager[Any]) -> Iterator[None]:
 
 @contextmanager
 def attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Raises for a name that this torch lacks, since nothing would read it."""
+    getattr(owner, name)
     before = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     try:
@@ -35,10 +37,8 @@ def attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def setting(config: Any, name: str, value: Any) -> Iterator[None]:
-    """An entry of one of torch's config modules, if this torch has it. For every thread: an override is one's own."""
-    if not hasattr(config, name):
-        yield
-        return
+    """An entry of one of torch's config modules. For every thread: an override is one's own."""
+    getattr(config, name)
     with config.patch({name: value}), attribute(config._config[name], "default", value):
         yield
 

@@ -1,7 +1,9 @@
 """Finding shims, and the shims that they need."""
 
 import importlib
+import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -12,6 +14,7 @@ from conformance.shims.mechanism.shim import Shim
 
 ENTRY_POINTS = "rnn_conformance.shims"
 BUILTIN = sorted(file.stem.replace("_", "-") for file in Path(__file__).parent.parent.glob("[!_]*.py"))
+_entered: list[Shim] = []
 
 
 def available() -> list[str]:
@@ -38,6 +41,42 @@ def load(reference: str) -> Shim:
     if shim.name.lower() in ["all", *BUILTIN] and (shim.name.lower() == "all" or load(shim.name) is not shim):
         raise UsageError(f"The shim {reference} is named '{shim.name}', like a built-in one. Rename it.")
     return shim
+
+
+def entered(shim: Shim) -> ExitStack:
+    """Its patch, which is on until the stack is closed."""
+    stack = ExitStack()
+    try:
+        stack.enter_context(shim.patch())
+    except (AttributeError, ImportError, KeyError) as error:  # a private name has moved
+        raise Unavailable(f"The shim {shim.name} does not fit this torch: {describe(error)}") from error
+    _entered.append(shim)
+    stack.callback(_entered.remove, shim)
+    return stack
+
+
+def fitting(reference: str) -> Shim:
+    """Loads a shim. One of ours is also tried on, since it may patch a name that this torch lacks."""
+    shim = load(reference)
+    if shim.name in BUILTIN and shim not in _entered:
+        entered(shim).close()
+    return shim
+
+
+def _that_fit() -> list[Shim]:
+    """What `all` means. One that this torch cannot take is left out with a warning, and so are those that need it."""
+
+    @cache
+    def obstacle(name: str) -> str | None:
+        try:
+            shim = fitting(name)
+        except Unavailable as error:
+            return str(error)
+        return next((f"The shim {name} needs {need}." for need in shim.needs if obstacle(need)), None)
+
+    for name in filter(obstacle, BUILTIN):
+        warnings.warn(f"`all` leaves out {name}. {obstacle(name)}", RuntimeWarning, stacklevel=3)
+    return [load(name) for name in BUILTIN if not obstacle(name)]
 
 
 def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
@@ -78,4 +117,4 @@ def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
 
 
 def expand(reference: str) -> list[Shim]:
-    return [load(name) for name in (BUILTIN if reference.lower() == "all" else [reference])]
+    return _that_fit() if reference.lower() == "all" else [fitting(reference)]

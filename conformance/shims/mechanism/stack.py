@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from conformance.harness.errors import UsageError
-from conformance.shims.mechanism.registry import resolve
+from conformance.shims.mechanism.registry import entered, resolve
 from conformance.shims.mechanism.shim import Shim
 
 _on: dict[Shim, ExitStack] = {}
@@ -22,9 +22,7 @@ def active() -> list[str]:
 
 
 def _switch_on(shim: Shim) -> None:
-    stack = ExitStack()
-    stack.enter_context(shim.patch())
-    _on[shim] = stack
+    _on[shim] = entered(shim)
 
 
 def _switch_off(shim: Shim) -> None:

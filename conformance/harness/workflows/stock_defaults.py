@@ -1,0 +1,17 @@
+"""The built-in compile targets with `torch.compile`'s settings as they come: no `allow_rnn`, and no `fullgraph`."""
+
+from typing import Any
+
+from conformance.harness.targets.base import Program, Run
+from conformance.harness.targets.compile import CompileTarget, Recorder
+
+
+class OnDefaults(CompileTarget):
+    runs_on_torch = True
+
+    def compile(self, model: Run, recorder: Recorder, **settings: Any) -> Program:
+        return super().compile(model, recorder, allow_rnn=False, fullgraph=False, evidence=False)
+
+
+compile = OnDefaults("compile-defaults", "aot_eager")
+inductor = OnDefaults("inductor-defaults", "inductor")

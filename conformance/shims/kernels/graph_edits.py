@@ -1,0 +1,46 @@
+"""Changing what `torch.export` has recorded, for work that stock PyTorch will do on it once the shims are off."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram, _trace
+from torch.fx import Graph, GraphModule, Node
+
+from conformance.shims.mechanism.patching import attribute
+
+_DENSE = [getattr(torch.ops.aten, name).input for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")]
+_ORIGIN = ("nn_module_stack", "stack_trace", "torch_fn", "source_fn_stack", "custom")
+
+
+def after_export(edit: Callable[[ExportedProgram], None]) -> AbstractContextManager[None]:
+    """Edit each new program that has a dense RNN. Not the ONNX exporter's own, which it takes further at once."""
+    stock = _trace._export
+
+    def export(*arguments: Any, **options: Any) -> ExportedProgram:
+        program = stock(*arguments, **options)
+        if not torch.onnx.is_in_onnx_export() and any(dense_rnns(program)):
+            edit(program)
+            for module in _graph_modules(program):
+                module.recompile()
+        return program
+
+    return attribute(_trace, "_export", export)
+
+
+def _graph_modules(program: ExportedProgram) -> list[GraphModule]:
+    return [module for module in program.graph_module.modules() if isinstance(module, GraphModule)]
+
+
+def dense_rnns(program: ExportedProgram) -> Iterator[Node]:
+    """Those in a branch, a loop or a block under autocast too."""
+    for module in _graph_modules(program):
+        yield from [node for node in module.graph.nodes if node.target in _DENSE]
+
+
+def add_node(graph: Graph, origin: Node, value: Any, target: Any, *arguments: Any, **options: Any) -> Node:
+    """A call at the graph's point of insertion, which gives the fake `value` and counts as part of `origin`."""
+    node = graph.call_function(target, arguments, options)
+    node.meta.update({key: origin.meta[key] for key in _ORIGIN if key in origin.meta}, val=value)
+    return node
