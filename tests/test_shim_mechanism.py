@@ -10,16 +10,18 @@ from torch import nn
 from torch._decomp import decompositions
 
 from conformance import shims
-from conformance.harness.errors import UsageError
+from conformance.harness.errors import Unavailable, UsageError
+from conformance.harness.execution.execute import execute
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.globs import matches
 from conformance.harness.spec.catalog import catalog
 from conformance.harness.targets.registry import BUILTIN
-from conformance.harness.workflows import validation
+from conformance.harness.workflows import harm, listing, validation
+from conformance.shims.mechanism import patching
 from tests import third_party_shims
 from tests.conftest import ROOT, adapter
 
-NO_PROGRAMS = ("--frozen", 0, "--drawn", 0)
+NO_PROGRAMS = ("--frozen", 0, "--drawn", 0, "--no-usages")
 
 
 def theirs(name):
@@ -64,6 +66,35 @@ def test_a_shim_that_fails_to_apply_leaves_none_on():
     with pytest.raises(RuntimeError, match="cannot patch"), shims.applied("dropout", third_party_shims.unappliable):
         pass
     assert shims.active() == []
+
+
+@pytest.fixture
+def moved(monkeypatch):
+    """A torch whose Inductor has lost a name that `inductor-loops` patches."""
+    from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+
+    monkeypatch.delattr(PythonWrapperCodegen, "can_reuse")
+
+
+@pytest.mark.parametrize("name", ["inductor-loops", "rolled"])
+def test_a_shim_whose_name_has_moved_is_refused_with_that_name(moved, name):
+    with pytest.raises(Unavailable, match=r"inductor-loops does not fit this torch.*can_reuse"), shims.applied(name):
+        pass
+    assert shims.active() == []
+
+
+def test_all_goes_on_without_that_shim_and_those_that_need_it(moved):
+    with pytest.warns(RuntimeWarning, match="`all` leaves out") as told, shims.applied("all") as names:
+        assert set(shims.available()) - set(names) == {"inductor-loops", "loop", "rolled", "onnx"}
+    assert any("can_reuse" in str(warning.message) for warning in told)
+    assert any(line.startswith("loop         left out of all") for line in listing._shim_lines([]))
+
+
+def test_a_name_that_torch_lacks_is_not_created():
+    for patch, owner in ((patching.attribute, decompositions), (patching.setting, torch.compiler.config)):
+        with pytest.raises(AttributeError, match="gone"), patch(owner, "gone", 1):
+            pass
+        assert not hasattr(owner, "gone")
 
 
 def test_eager_results_and_keys_stay_as_they_are():
@@ -152,6 +183,22 @@ def test_validate_and_fuzz_shrink_a_program_that_only_a_shim_harms(command):
     assert re.search(smallest, done.output), done.output
     done = command("fuzz", shim, "--target=eager", "--minutes=2", "--seed=1")
     assert done.status == 1 and "without them the verdict is pass" in done.output, done.output
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_validate_finds_a_harm_that_shows_only_against_stock_defaults(command):
+    """With `allow_rnn` stock PyTorch transposes that output too, so only its defaults show what was lost."""
+    done = command("validate", f"--shim={theirs('allows_rnn')}", "--target=compile", "--frozen=0", "--drawn=0", "-n", 1)
+    assert done.status == 1 and "compile-detached on defaults: wrong (without shims: pass)" in done.output, done.output
+    assert "with allow_rnn" not in done.output
+
+
+def test_programs_run_on_compiles_defaults_too():
+    jobs = harm.chosen_programs(Settings.parse(target=["compile", "export"]), 1, 0)
+    assert [job.target for job in jobs] == ["compile", "compile-defaults", "export"] and jobs[0].case == jobs[1].case
+    packs = "rnn/programs/gru-uni-l1-f32-unsorted"
+    assert [execute(job.but(case=packs))[0].result.verdict for job in jobs[:2]] == ["error", "pass"]
 
 
 def test_install_lasts_and_is_refused_inside_a_block(python):

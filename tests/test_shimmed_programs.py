@@ -185,12 +185,3 @@ def test_the_recipe_for_a_cell_takes_any_length():
     rnn = nn.GRU(4, 6)
     rnn.load_state_dict({f"{name.removeprefix('cell.')}_l0": value for name, value in module.state_dict().items()})
     torch.testing.assert_close(module(x, torch.zeros(3, 6))[1], rnn(x)[0])
-
-
-def test_lowering_after_the_block_fixes_the_length_as_the_docs_say():
-    model, other = nn.GRU(4, 6), torch.randn(9, 3, 4)
-    with shims.applied("all"):
-        program = torch.export.export(model, (torch.randn(2, 3, 4),), dynamic_shapes=({0: LENGTH},))
-    torch.testing.assert_close(program.module()(other), model(other))
-    with pytest.raises((AssertionError, RuntimeError), match="2"):
-        program.run_decompositions().module()(other)

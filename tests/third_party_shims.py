@@ -23,6 +23,7 @@ idle = Shim("idle", "claims a fix and does nothing", nullcontext, [A_CRASH])
 obsolete = Shim("obsolete", "fixes what works", nullcontext, [Claim("rnn/values/gru-uni-l1-f32", "eager")])
 breaker = Shim("breaker", "doubles nn.RNN", doubled_relu, [Claim("rnn/values/gru-uni-l1-f32", "eager")])
 corrupts_tanh = Shim("corrupts-tanh", "", lambda: mock.patch.object(torch, "tanh", torch.sin), [])
+allows_rnn = Shim("allows-rnn", "", lambda: torch._dynamo.config.patch(allow_rnn=True), [])
 unappliable = Shim("unappliable", "", fails_to_apply, [])
 
 

@@ -37,7 +37,8 @@ def _export(stock: Callable[..., Any], *arguments: Any, registry: Any = None, **
         return program
     if any(node.target in _UNROLLED_BY_STOCK for node in dense_rnns(program.exported_program)):
         fewer = copy.copy(registry)
-        fewer.functions = {key: found for key, found in registry.functions.items() if key not in _UNROLLED_BY_STOCK}
+        names = [operator.name() for operator in _UNROLLED_BY_STOCK]
+        fewer.functions = {name: found for name, found in registry.functions.items() if name not in names}
         with suppress(torch.onnx.OnnxExporterError):  # as for a dynamic length
             unrolled = stock(*arguments, registry=fewer, **options)
             if unrolled.model.opset_imports[""] == opset:

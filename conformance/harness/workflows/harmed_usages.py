@@ -41,8 +41,7 @@ def harmed_usages(references: list[str], settings: Settings) -> tuple[int, list[
 
 
 def _attempts(settings: Settings) -> list[Attempt]:
-    from conformance.harness.planning.environment import why_unavailable
-    from conformance.harness.planning.selection import choose_targets
+    from conformance.harness.planning.selection import choose_targets, why_unavailable
     from conformance.shims.usages.catalog import USAGES
 
     targets = {target.name for target in choose_targets(settings).values() if not why_unavailable(target, "cpu")}

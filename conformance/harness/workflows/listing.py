@@ -49,10 +49,13 @@ def _availability(references: list[str], but_for: list[str]) -> dict[str, str | 
 def _shim_lines(references: list[str]) -> list[str]:
     from conformance import shims
     from conformance.harness.planning.selection import choose_shims
+    from conformance.shims.mechanism.registry import BUILTIN, left_out
 
     lines = []
-    for shim in choose_shims(references or shims.available()):
+    for shim in choose_shims(references or ["all", *(name for name in shims.available() if name not in BUILTIN)]):
         with loading(shim.name):
             line = f"{shim.name:12} {'needed' if shim.has_fault() else 'not needed'} on this torch: {shim.fault}"
         lines.append(line + (f"; needs {', '.join(shim.needs)}" if shim.needs else ""))
+    if not references or "all" in map(str.lower, references):
+        lines += [f"{name:12} left out of all: {reason}" for name, reason in left_out().items()]
     return lines

@@ -4,7 +4,8 @@ Such a graph may be differentiated where no shim is on, so its form keeps `scan`
 
 - Before torch 2.16, Inductor's backward loop updates what it carries in place, in memory that the graph around it
   then reuses. Only an elementwise result can be written in place. So the loop is given no weight but matrices, whose
-  gradients add up in a product, and an LSTM carries both states as one tensor, whose gradient is joined from parts.
+  gradients add up in a product. An nn.RNN carries its state's product with the weights, an LSTM both states as one
+  tensor, and the gradient of a GRU's state has several uses.
 - `scan` drops a forward-mode tangent if nothing requires a gradient, and its second derivative is wrong. `aten.copy`
   has no derivative of either mode, and raises. One stands beside each operand, and one in the backward loop.
 """
@@ -28,16 +29,16 @@ def _step(kind: str, state: Tensor, inputs: Sequence[Tensor], weights: Sequence[
         (x_reset, x_update, x_new), (h_reset, h_update, h_new) = inputs[0].chunk(3, 1), (state @ weights[0]).chunk(3, 1)
         new = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * sum(inputs[1:], h_new))
         h = new + torch.sigmoid(x_update + h_update) * (state - new)
-    elif kind == "lstm":
+        return h.clone(), h.clone()
+    if kind == "lstm":
         h, c = state.split([weights[0].shape[0], weights[0].shape[1] // 4], 1)
         i, f, g, o = torch.addmm(inputs[0], h, weights[0]).chunk(4, 1)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
         h = o.sigmoid() * c.tanh()
         h = h @ weights[1] if weights[1:] else h
         return torch.cat([h, c], 1), h.clone()
-    else:
-        h = getattr(torch, kind)(torch.addmm(inputs[0], state, weights[0]))
-    return h.clone(), h.clone()  # a result may not be one that the backward pass saves, as that of a tanh is
+    h = getattr(torch, kind)(inputs[0] + state)
+    return h @ weights[0], h.clone()  # a result may not be one that the backward pass saves, as a tanh's is
 
 
 def _own(tensor: Tensor) -> Tensor:
@@ -49,7 +50,7 @@ def scan_layer(
     kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Every step's h and the last c, from the arguments of `rnn_layer`."""
-    carried = [_own(h) if c is None else torch.cat([h, c], 1)]
+    carried = [torch.cat([h, c], 1) if c is not None else _own(h) if kind == "gru" else h @ w_hh.T]
     sequences, weights = [inputs.flip(0) if reverse else inputs], [_own(w_hh.T)]
     if extra is not None and kind == "gru":
         sequences.append(_own(extra.expand(inputs.shape[0], -1)))

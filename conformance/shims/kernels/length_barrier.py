@@ -31,12 +31,25 @@ def add_barriers(program: ExportedProgram) -> None:
         axis = int(bool(node.args[8]))
         if is_concrete_int(length := x.meta["val"].shape[axis]):
             continue
-        node.meta["stack_trace"] = (node.meta.get("stack_trace") or "") + _CAUSE
+        _name_the_cause(node)
         add, number = partial(add_node, node.graph, node), x.meta["val"].new_empty((), dtype=torch.int64, device="cpu")
         with node.graph.inserting_before(node):
             size = add(length, aten.sym_size.int, x, axis)
             held = add(number, aten.scalar_tensor.default, size, dtype=number.dtype, device=number.device)
             node.update_arg(0, add(x.meta["val"], aten.slice.Tensor, x, axis, 0, add(length, aten.item.default, held)))
+    for graph in program.graph.find_nodes(op="get_attr"):  # an error in a branch or a block is told at its caller
+        if _has_barrier(program.graph_module.get_submodule(graph.target)):
+            for caller in graph.users:
+                _name_the_cause(caller)
+
+
+def _name_the_cause(node: Node) -> None:
+    node.stack_trace = (node.stack_trace or "").removesuffix(_CAUSE) + _CAUSE
+
+
+def _has_barrier(module: torch.nn.Module) -> bool:
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    return any(_barrier_at(node) for graph in graphs for node in graph.nodes)
 
 
 def _barrier_at(node: Node) -> list[Node]:
@@ -54,14 +67,15 @@ def _barrier_at(node: Node) -> list[Node]:
 def remove_barriers(module: GraphModule) -> GraphModule:
     """In place, but for the graphs of branches and blocks, which the program shares with its `module()`."""
     for name, child in list(module.named_children()):
-        graphs = [each.graph for each in child.modules() if isinstance(each, GraphModule)]
-        if isinstance(child, GraphModule) and any(_barrier_at(node) for graph in graphs for node in graph.nodes):
+        if isinstance(child, GraphModule) and _has_barrier(child):
             setattr(module, name, remove_barriers(GraphModule(child, copy.deepcopy(child.graph))))
     if barriers := list(filter(None, map(_barrier_at, module.graph.nodes))):
         for barrier in barriers:
-            for rnn in barrier[0].replace_all_uses_with(barrier[0].args[0]):  # type: ignore[arg-type]
-                rnn.stack_trace = (rnn.stack_trace or "").removesuffix(_CAUSE)
+            barrier[0].replace_all_uses_with(barrier[0].all_input_nodes[0])
             for node in barrier:
                 module.graph.erase_node(node)
         module.recompile()
+    for node in module.graph.nodes:
+        if node.stack_trace:
+            node.stack_trace = node.stack_trace.removesuffix(_CAUSE)
     return module

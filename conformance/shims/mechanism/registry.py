@@ -63,8 +63,8 @@ def fitting(reference: str) -> Shim:
     return shim
 
 
-def _that_fit() -> list[Shim]:
-    """What `all` means. One that this torch cannot take is left out with a warning, and so are those that need it."""
+def left_out() -> dict[str, str]:
+    """Our shims that this torch cannot take, and those that need them, each with the reason."""
 
     @cache
     def obstacle(name: str) -> str | None:
@@ -74,9 +74,7 @@ def _that_fit() -> list[Shim]:
             return str(error)
         return next((f"The shim {name} needs {need}." for need in shim.needs if obstacle(need)), None)
 
-    for name in filter(obstacle, BUILTIN):
-        warnings.warn(f"`all` leaves out {name}. {obstacle(name)}", RuntimeWarning, stacklevel=3)
-    return [load(name) for name in BUILTIN if not obstacle(name)]
+    return {name: reason for name in BUILTIN if (reason := obstacle(name))}
 
 
 def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
@@ -117,4 +115,8 @@ def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
 
 
 def expand(reference: str) -> list[Shim]:
-    return _that_fit() if reference.lower() == "all" else [fitting(reference)]
+    if reference.lower() != "all":
+        return [fitting(reference)]
+    for name, reason in (reasons := left_out()).items():
+        warnings.warn(f"`all` leaves out {name}. {reason}", RuntimeWarning, stacklevel=2)
+    return [load(name) for name in BUILTIN if name not in reasons]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 
 from conformance.harness import compat
 
@@ -24,7 +25,7 @@ def _aten_only(graph: torch.fx.GraphModule, inputs: Any) -> Any:
     for node in graph.graph.nodes:
         if getattr(node.target, "namespace", "aten") not in ("aten", "prims"):
             raise NotImplementedError(f"This back end knows ATen alone, and was handed {node.target}")
-    return graph
+    return make_boxed_func(graph)
 
 
 aten_only = aot_autograd(fw_compiler=_aten_only)
