@@ -38,7 +38,7 @@ def add_barriers(program: ExportedProgram) -> None:
             held = add(number, aten.scalar_tensor.default, size, dtype=number.dtype, device=number.device)
             node.update_arg(0, add(x.meta["val"], aten.slice.Tensor, x, axis, 0, add(length, aten.item.default, held)))
     for graph in program.graph.find_nodes(op="get_attr"):  # an error in a branch or a block is told at its caller
-        if _has_barrier(program.graph_module.get_submodule(graph.target)):
+        if _has_barrier(getattr(program.graph_module, graph.target)):
             for caller in graph.users:
                 _name_the_cause(caller)
 
@@ -47,9 +47,10 @@ def _name_the_cause(node: Node) -> None:
     node.stack_trace = (node.stack_trace or "").removesuffix(_CAUSE) + _CAUSE
 
 
-def _has_barrier(module: torch.nn.Module) -> bool:
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    return any(_barrier_at(node) for graph in graphs for node in graph.nodes)
+def _has_barrier(module: object) -> bool:
+    if not isinstance(module, GraphModule):
+        return False
+    return any(map(_barrier_at, module.graph.nodes)) or any(map(_has_barrier, module.children()))
 
 
 def _barrier_at(node: Node) -> list[Node]:
