@@ -7,7 +7,6 @@ its answer.
 import gc
 import os
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,14 +16,15 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
+from conformance.harness.children import start_child
 from conformance.harness.errors import DiskFull, HarnessError, Unavailable, UsageError, describe, last_lines
 from conformance.harness.execution.isolation import CASE_ENVIRONMENT, inherited_variables
 from conformance.harness.files import disk_is_full
-from conformance.harness.processes import adopt_orphans, die_with_parent, end_family, ending, kill_descendants
+from conformance.harness.processes import adopt_orphans, kill_descendants
 
 Answer = TypeVar("Answer")
 _LOADING, _ANSWER = b"?", b"!"
-_LEAST_SECONDS, _TAIL_BYTES = 30, 2**13
+_LEAST_SECONDS = 30
 _board: IO[bytes] | None = None  # in the other process
 
 
@@ -65,44 +65,31 @@ def _post(data: bytes) -> None:
 
 
 def _ask(call: object, seconds: float) -> Any:
-    with tempfile.TemporaryFile() as question, tempfile.TemporaryFile() as board, tempfile.TemporaryFile() as output:
+    command = [sys.executable, "-P", "-c", f"from {__name__} import _main; _main()"]
+    variables = {**inherited_variables(), **CASE_ENVIRONMENT}
+    with tempfile.TemporaryFile() as question, tempfile.TemporaryFile() as board:
         pickle.dump(call, question)
         question.seek(0)
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import _main; _main()"],
-            stdin=question,
-            stdout=board,
-            stderr=output,
-            env={**inherited_variables(), **CASE_ENVIRONMENT},
-            start_new_session=True,  # and so with no terminal at which to prompt
-        )
-        try:
-            how = _wait(process, board, seconds)
-        finally:
-            end_family(process)
-        output.seek(max(output.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-        printed = last_lines(output.read().decode(errors="replace"))
+        with start_child(command, env=variables, stdin=question, stdout=board) as child:
+            finished = child.wait(lambda: _stalled(board, seconds))
         board.seek(0)
         kind, data = board.read(1), board.read()
     if kind == _ANSWER:
         with suppress(EOFError, pickle.UnpicklingError):
             return pickle.loads(data)
     what = data.decode() if kind == _LOADING else "torch and the suite"
-    raise Unavailable("\n".join([f"Cannot import {what}: the process {how}.", *(f"printed: {x}" for x in printed)]))
+    how = f"had not finished after {seconds:g} s" if finished.status is None else finished.ending
+    printed = [f"printed: {line}" for line in last_lines(finished.output)]
+    raise Unavailable("\n".join([f"Cannot import {what}: the process {how}.", *printed]))
 
 
-def _wait(process: "subprocess.Popen[bytes]", board: IO[bytes], seconds: float) -> str:
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            return ending(process.wait(0.2))
-        posted = os.fstat(board.fileno())
-        if posted.st_size and time.time() - posted.st_mtime > seconds:
-            return f"had not finished after {seconds:g} s"
+def _stalled(board: IO[bytes], seconds: float) -> bool:
+    posted = os.fstat(board.fileno())
+    return posted.st_size > 0 and time.time() - posted.st_mtime > seconds
 
 
 def _main() -> NoReturn:
     global _board
-    die_with_parent()
     adopt_orphans()
     gc.disable()  # importing torch makes a great many objects, and next to no garbage
     call, _board = sys.stdin.buffer.read(), os.fdopen(os.dup(1), "wb")

@@ -10,6 +10,7 @@ from typing import IO
 
 import pytest
 
+from conformance.harness.children import start_child
 from conformance.harness.errors import HarnessError, UsageError, last_lines
 from conformance.harness.execution.isolation import inherited_variables
 from conformance.harness.execution.jobs import Job
@@ -17,7 +18,6 @@ from conformance.harness.execution.scheduler import Finished
 from conformance.harness.files import PACKAGE, SUITES
 from conformance.harness.planning.plan import Plan
 from conformance.harness.plugin.items import Assignment, Runner, item_name, result_of
-from conformance.harness.processes import die_with_parent, end_family
 from conformance.harness.results.report import Result
 
 _ON_ITS_OWN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
@@ -26,26 +26,16 @@ _ON_ITS_OWN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYT
 def stream_remotely(plan: Plan, jobs: Sequence[Job], workers: Sequence[str]) -> Generator[Finished, None, None]:
     """As `Scheduler.stream`. `workers` are xdist's specifications."""
     waiting = {item_name(job): job for job in jobs}
-    with tempfile.TemporaryFile() as assignment, tempfile.TemporaryFile("w+", errors="replace") as log:
+    command, variables = [sys.executable, "-P", "-m", __name__, *workers], {**inherited_variables(), **_ON_ITS_OWN}
+    with tempfile.TemporaryFile() as assignment:
         assignment.write(Assignment(plan=plan.model_copy(update={"jobs": jobs})).model_dump_json().encode())
         assignment.seek(0)
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, *workers],
-            stdin=assignment,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env={**inherited_variables(), **_ON_ITS_OWN},
-            start_new_session=True,
-        ) as process:
-            try:
-                for name, result, failure in map(json.loads, process.stdout or ()):
-                    if job := waiting.pop(name, None):
-                        yield job, Result.model_validate(result) if result else HarnessError(failure)
-            finally:
-                end_family(process, grace=10)
-        if waiting:
-            log.seek(0)
-            raise UsageError("\n".join(["The remote workers stopped early:", *last_lines(log.read())]))
+        with start_child(command, env=variables, stdin=assignment, stdout=subprocess.PIPE, grace=10) as child:
+            for name, result, failure in map(json.loads, child.process.stdout or ()):
+                if job := waiting.pop(name, None):
+                    yield job, Result.model_validate(result) if result else HarnessError(failure)
+            if waiting:
+                raise UsageError("\n".join(["The remote workers stopped early:", *last_lines(child.output())]))
 
 
 class _Relay:
@@ -59,7 +49,6 @@ class _Relay:
 
 
 def _main(workers: list[str]) -> None:
-    die_with_parent()
     runner, lines = Runner(Assignment.model_validate_json(sys.stdin.buffer.read())), os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     arguments = [f"--config-file={os.devnull}", f"--rootdir={PACKAGE}", "--noconftest", "--assert=plain", "--tb=line"]

@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from conformance.harness.children import Finished, run_child
 from conformance.harness.errors import Unavailable, UsageError
 from conformance.harness.workflows.bisect import indexes
 from conformance.harness.workflows.bisect.cache import Cache
@@ -17,7 +18,6 @@ from conformance.harness.workflows.bisect.configuration import certificates, con
 from conformance.harness.workflows.bisect.disk import from_full_disk, stop_if_full, stop_if_too_large
 from conformance.harness.workflows.bisect.downloads import Downloads
 from conformance.harness.workflows.bisect.network import Network, Outage
-from conformance.harness.workflows.bisect.processes import Finished, run
 from conformance.harness.workflows.bisect.sources import Range
 
 _KEPT = ("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_HTTP_", "UV_INSECURE_HOST", "UV_KEYRING_PROVIDER", "UV_LINK_MODE")
@@ -125,6 +125,6 @@ class Installer:
         if "--no-deps" in arguments:  # we try again ourselves, when the index allows it
             variables.setdefault("UV_HTTP_RETRIES", "0")
         command = [find_uv_bin(), "pip", "install", "--quiet", "--no-config", "--color=never", *arguments]
-        if (finished := run(command, variables)).status != 0:
+        if (finished := run_child(command, env=variables)).status != 0:
             stop_if_full(self._scratch)
         return finished

@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from conformance.harness.children import run_child
 from conformance.harness.errors import DiskFull, Unavailable, UsageError
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
 from conformance.harness.planning.settings import Settings
@@ -13,7 +14,7 @@ from conformance.harness.results.verdicts import Verdict
 from conformance.harness.workflows.bisect.disk import stop_if_full
 from conformance.harness.workflows.bisect.environments import Interpreter
 from conformance.harness.workflows.bisect.network import redacted
-from conformance.harness.workflows.bisect.processes import ask, own_variables, run
+from conformance.harness.workflows.bisect.processes import ask, own_variables
 from conformance.harness.workflows.bisect.question import Observation, Question, Reading
 
 SKIP = 125  # the exit status by which a script, like `check`, says that it cannot tell
@@ -76,10 +77,9 @@ def _run_script(question: Question, python: str, variables: dict[str, str]) -> R
     assert question.script
     script = os.path.abspath(question.script)
     runners = {".py": [python], ".sh": [] if os.access(script, os.X_OK) else ["bash"]}
+    command = [*runners.get(Path(script).suffix.lower(), []), script]
     try:
-        finished = run(
-            [*runners.get(Path(script).suffix.lower(), []), script], variables, question.timeout or Settings().timeout
-        )
+        finished = run_child(command, env=variables, timeout=question.timeout or Settings().timeout)
     except OSError as error:
         raise UsageError(
             f"Cannot start the script {question.script}: {error.strerror}. Check its first line."
