@@ -8,6 +8,8 @@ from conformance.harness.execution.evaluator import load_in_evaluator
 from conformance.harness.targets.onnx import load_in_onnx_runtime
 from conformance.operators.attributes import attributes_of
 from conformance.operators.axes import SCORED, UNCLEAR, WORDS, parameters
+from conformance.operators.drawing import draw
+from conformance.operators.graphs import model_of
 from conformance.operators.nodes import Node, frozen_nodes
 from tests.node_kernels import honest, share_of_limit, shares_with_faults, unpacked
 from tools.cover_operators import STAGES, completed, rows_within, singles, valid
@@ -22,7 +24,8 @@ def each(nodes):
 
 
 def built(node, seed=0):
-    return node.build(np.random.default_rng([seed, *node.label.encode()]))
+    constants, calls = draw(node, np.random.default_rng([seed, *node.label.encode()]))
+    return model_of(node, constants, calls[0]), calls
 
 
 def share_in(load, node, path):

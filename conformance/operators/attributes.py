@@ -1,12 +1,10 @@
 """What a node's axes mean in ONNX's terms: its attributes, and the inputs and outputs that it has."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from conformance.harness.spec.onnx_equations import DEFAULT_ACTIVATIONS, INPUTS, OUTPUTS, PASSES
 from conformance.operators.axes import SIZES, parameters
-
-if TYPE_CHECKING:
-    from conformance.operators.nodes import Node
+from conformance.operators.nodes import Node
 
 CLIP = 1.25
 # In the reverse direction of a mixed node. Each has the parameters of its key, so an RNN's values go one to each.
@@ -34,7 +32,7 @@ _VALUES = {
 }
 
 
-def attributes_of(node: "Node") -> dict[str, Any]:
+def attributes_of(node: Node) -> dict[str, Any]:
     plain: dict[str, Any] = {"direction": "forward", "layout": 0, "input_forget": 0, "linear_before_reset": 0}
     chosen = {name: type(value)(node.axes[name]) for name, value in plain.items() if name in node.axes}
     if node.opset < 14:
@@ -49,7 +47,7 @@ def attributes_of(node: "Node") -> dict[str, Any]:
     return attributes
 
 
-def _activations(node: "Node") -> dict[str, list[Any]]:
+def _activations(node: Node) -> dict[str, list[Any]]:
     names: list[str] = []
     for index in range(len(PASSES[node.direction])):
         own = list(DEFAULT_ACTIVATIONS[node.operator])
@@ -79,10 +77,10 @@ def _for_both_readings(names: list[str], key: str) -> list[float]:
     return [values.get(place, 0.0) for place in range(places[-1] + 1)]
 
 
-def inputs_of(node: "Node") -> list[str]:
+def inputs_of(node: Node) -> list[str]:
     present = {"B": node.bias, "sequence_lens": node.sequence_lens != "absent", "P": node.peepholes}
     return [name for name in INPUTS[node.operator] if (node.axes | present).get(name, True)]
 
 
-def outputs_of(node: "Node") -> list[str]:
+def outputs_of(node: Node) -> list[str]:
     return [name for name in OUTPUTS[node.operator] if node.axes[name.lower()]]

@@ -1,7 +1,6 @@
 """A node's data: drawn until rounding cannot move the answer far, and every reading of `clip` gives the same one."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +15,7 @@ from conformance.harness.spec.onnx_equations import (
 )
 from conformance.operators.attributes import CLIP, attributes_of, inputs_of, outputs_of
 from conformance.operators.axes import SIZES, Size
-
-if TYPE_CHECKING:
-    from conformance.operators.nodes import Node
+from conformance.operators.nodes import Node
 
 Arrays = dict[str, np.ndarray]
 _WEIGHTS = ("W", "R", "B", "P")
@@ -39,7 +36,7 @@ class Call:
     expected: Arrays  # the graph's outputs, in order, in float64
 
 
-def draw(node: "Node", rng: np.random.Generator) -> tuple[Arrays, list[Call]]:
+def draw(node: Node, rng: np.random.Generator) -> tuple[Arrays, list[Call]]:
     """The initializers, and the calls. Every call has new values in all of the graph's inputs."""
     fixed = {"none": (), "weights": _WEIGHTS, "all": inputs_of(node)[1:]}[node.initializers]
     for _ in range(_WEIGHT_DRAWS):
@@ -54,7 +51,7 @@ def draw(node: "Node", rng: np.random.Generator) -> tuple[Arrays, list[Call]]:
     raise RuntimeError(f"no draw of {node.label} has one right answer")
 
 
-def _sizes(node: "Node") -> list[Size]:
+def _sizes(node: Node) -> list[Size]:
     size = SIZES[node.size]
     if node.dynamic == "none":
         return [size, size]
@@ -74,7 +71,7 @@ def _lengths(kind: str, size: Size, rng: np.random.Generator) -> np.ndarray:
     return lengths
 
 
-def _operands(node: "Node", size: Size, rng: np.random.Generator) -> Arrays:
+def _operands(node: Node, size: Size, rng: np.random.Generator) -> Arrays:
     import ml_dtypes
 
     dtype = ml_dtypes.bfloat16 if node.dtype == "bfloat16" else node.dtype
@@ -96,7 +93,7 @@ def _operands(node: "Node", size: Size, rng: np.random.Generator) -> Arrays:
     }
 
 
-def _call(node: "Node", size: Size, constants: Arrays, rng: np.random.Generator) -> Call | None:
+def _call(node: Node, size: Size, constants: Arrays, rng: np.random.Generator) -> Call | None:
     """The sequences of a batch do not meet, so only the unfit ones are drawn again."""
     operands = _operands(node, size, rng) | constants
     for _ in range(_INPUT_DRAWS if node.activation == "ThresholdedRelu" else _INPUT_DRAWS // 10):
@@ -109,12 +106,12 @@ def _call(node: "Node", size: Size, constants: Arrays, rng: np.random.Generator)
     return None
 
 
-def _outputs(node: "Node", operands: Arrays, around: Around) -> Arrays:
+def _outputs(node: Node, operands: Arrays, around: Around) -> Arrays:
     results = recurrence(node.operator, operands, around=around, **attributes_of(node))
     return {name: np.ascontiguousarray(results[OUTPUTS[node.operator].index(name)]) for name in outputs_of(node)}
 
 
-def _watched(node: "Node", operands: Arrays, batch: int) -> tuple[Arrays, np.ndarray]:
+def _watched(node: Node, operands: Arrays, batch: int) -> tuple[Arrays, np.ndarray]:
     """The outputs, and which sequences grow too large, or come near the clip or the jump."""
     unfit = np.zeros(batch, bool)
     # A node's activations with an alpha are one to a direction, and the list starts with their values.
@@ -130,7 +127,7 @@ def _watched(node: "Node", operands: Arrays, batch: int) -> tuple[Arrays, np.nda
     return _outputs(node, operands, watch), unfit
 
 
-def _touchy(node: "Node", operands: Arrays, expected: Arrays, batch: int, rng: np.random.Generator) -> np.ndarray:
+def _touchy(node: Node, operands: Arrays, expected: Arrays, batch: int, rng: np.random.Generator) -> np.ndarray:
     """Which sequences magnify a small error in the input and output of every activation."""
 
     def nudge(direction: int, place: int, name: str, function: Function, x: np.ndarray) -> np.ndarray:

@@ -6,18 +6,17 @@ from conformance.harness.spec.onnx_equations import INPUTS, OUTPUTS, PASSES, ope
 from conformance.operators.attributes import attributes_of, inputs_of, outputs_of
 from conformance.operators.axes import SIZES
 from conformance.operators.drawing import Arrays, Call
+from conformance.operators.nodes import Node
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-    from conformance.operators.nodes import Node
 
 # The oldest that serves each opset. Before 4, every initializer had to be an input too.
 _IR_VERSIONS = {7: 4, 14: 7, 22: 10}
 _TYPES = {"float16": "FLOAT16", "float32": "FLOAT", "float64": "DOUBLE", "bfloat16": "BFLOAT16"}
 
 
-def model_of(node: "Node", constants: Arrays, call: Call) -> "ModelProto":
+def model_of(node: Node, constants: Arrays, call: Call) -> "ModelProto":
     from onnx import TensorProto, helper
 
     sizes: dict[str, Any] = SIZES[node.size]._asdict()

@@ -3,17 +3,10 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from conformance.harness.files import FIXTURES, read_text
 from conformance.operators.axes import APPLIES, UNCLEAR, WORDS, ask, objection
-from conformance.operators.drawing import Call, draw
-from conformance.operators.graphs import model_of
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 COVER = FIXTURES / "covers" / "operators.txt"
 _MEANINGS = {axis: {word: value for value, word in words.items() if word} for axis, words in WORDS.items()}
@@ -79,10 +72,6 @@ class Node:
     def unclear(self) -> str | None:
         """Why the specification leaves the answer open, if it does."""
         return next((UNCLEAR[item] for item in vars(self).items() if item in UNCLEAR), None)
-
-    def build(self, rng: np.random.Generator) -> tuple["ModelProto", list[Call]]:
-        constants, calls = draw(self, rng)
-        return model_of(self, constants, calls[0]), calls
 
 
 @cache

@@ -10,6 +10,8 @@ from conformance.harness.kit import Case, Config, Need, Truth, assert_conforms, 
 from conformance.harness.spec.config import DTYPES, dtype_name
 from conformance.harness.targets.arrays import to_tensor
 from conformance.harness.targets.onnx import OnnxFile
+from conformance.operators.drawing import draw
+from conformance.operators.graphs import model_of
 from conformance.operators.nodes import frozen_nodes
 
 PRECISIONS = {dtype_name(dtype): label for label, dtype in DTYPES.items()}
@@ -30,10 +32,10 @@ def node_case(node):
 @cases(map(node_case, frozen_nodes()))
 def test_nodes(case, target, node):
     """A node computes what the ONNX specification says, whatever its attributes, operands, dtype and opset."""
-    model, calls = node.build(np.random.default_rng(case.entropy))
+    constants, calls = draw(node, np.random.default_rng(case.entropy))
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "model.onnx")
-    path.write_bytes(model.SerializeToString())
+    path.write_bytes(model_of(node, constants, calls[0]).SerializeToString())
     example = [to_tensor(array.copy()) for array in calls[0].inputs]
     built = target.load(OnnxFile(path, calls[0].names, folder, example, exported=False), case.device)
     for number, call in enumerate(calls, 1):
