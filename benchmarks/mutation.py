@@ -6,6 +6,7 @@ Prints the table of docs/mutation.md. Run it from the root of a checkout: python
 import sys
 from importlib import import_module
 
+from benchmarks.tables import print_head, print_row
 from conformance.harness.execution.isolation import Isolator
 from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
@@ -23,7 +24,7 @@ def first_catch(isolator: Isolator, reference: str, level: str, likely: str) -> 
 def main() -> int:
     package, missed = import_module("tests.mutants"), 0
     mutants = package.MUTANTS
-    print("| Family | Fault | Structural | Level | Caught by |\n|---|---|---|---|---|")
+    print_head("Family", "Fault", "Structural", "Level", "Caught by")
     with Isolator(Settings().forks) as isolator:
         for name, mutant in sorted(mutants.items(), key=lambda item: item[1].family):
             likely = package.CAUGHT_BY.get(name, mutant.caught_by)
@@ -31,7 +32,7 @@ def main() -> int:
             case = in_smoke or first_catch(isolator, mutant.reference, "standard", likely)
             missed += not (in_smoke if mutant.structural else case)
             level = "smoke" if in_smoke else "standard" if case else "none"
-            print(f"| {mutant.family} | {mutant.fault} | {'yes' if mutant.structural else ''} | {level} | `{case}` |")
+            print_row(mutant.family, mutant.fault, "yes" if mutant.structural else "", level, f"`{case}`")
     print(f"\n{len(mutants) - missed} of {len(mutants)} were caught at their level.")
     return 1 if missed else 0
 

@@ -81,7 +81,9 @@ def main(arguments: list[str]) -> int:
             runs = list(threads.map(partial(run, options=options), names))
         for name, (report, memory) in zip(names, runs, strict=True):
             different = [f"{name}: {headline(result)}: {result.message}" for result in report.results if result.differs]
-            surprises += different + [f"{name}: incomplete"] * (not report.complete)
+            surprises += different
+            if not report.complete:
+                surprises.append(f"{name}: incomplete")
             early, late = (round(memory[int(len(memory) * part)]) for part in (0.25, 0.95))
             print_row(f"`{name}`", ROWS[name], len(report.results), len(different), early, late)
     print(*surprises, sep="\n")

@@ -5,6 +5,8 @@ import sys
 import time
 from collections.abc import Callable
 
+from conformance.harness.results.markdown import table
+
 COMMAND = [sys.executable, "-m", "conformance"]
 
 
@@ -23,13 +25,11 @@ def timed(*command: object) -> float:
     return time.perf_counter() - started
 
 
-def print_row(*cells: object) -> None:
-    print(
-        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
-    )
-
-
 def print_head(*titles: str) -> None:
-    print()
-    print_row(*titles)
-    print("|---" * len(titles) + "|")
+    print("", *table(titles, [], escape=str), sep="\n", end="")
+
+
+def print_row(*cells: object) -> None:
+    """Each row is printed as soon as it is measured, since a benchmark may take hours."""
+    words = [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print(table(words, [], escape=str)[0], flush=True)

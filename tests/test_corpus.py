@@ -95,7 +95,7 @@ def test_onnxs_own_runner_reads_it(corpus):
 
 def test_the_guide_works_as_typed(python, command, corpus, tmp_path, no_torch):
     script = re.search(r"```python\n(# board.py.*?)```", (ROOT / "docs" / "corpus.md").read_text(), re.DOTALL)[1]
-    alone = "import sys; sys.modules.update(torch=None, onnx=None, conformance=None)\n"
+    alone = "import sys; sys.modules.update(torch=None, conformance=None)\n"
     assert python("-c", alone + script).status == 0
     (tmp_path / "results" / FOLDER / "test_data_set_1" / "output_1.npy").unlink()
     (tmp_path / "results" / folder_of(NODE) / "test_data_set_0" / "output_0.npy").write_bytes(b"\x93NUMPY")

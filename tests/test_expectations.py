@@ -120,10 +120,9 @@ def test_nearest(version, expected):
     assert str(nearest(Version(version), ["2.13.0", "2.16.0"])) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_people_save_them(tmp_path, encoding):
+def test_files_as_people_save_them(tmp_path):
     text = FILE.replace('"error"', '"Error"').replace('"onnx"', '"ONNX"').replace("reason =", "Reason =")
-    assert not differs(load(tmp_path, text.replace("\n", "\r\n\r\n"), encoding=encoding), "error")
+    assert not differs(load(tmp_path, text.replace("\n", "\r\n\r\n"), encoding="utf-8-sig"), "error")
 
 
 @pytest.mark.parametrize(

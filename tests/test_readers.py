@@ -98,6 +98,12 @@ def test_brackets_in_text_are_no_nesting(tmp_path):
     assert "[" * 99 in files.read_json(tmp_path / "flat")["message"]
 
 
+def test_another_encoding_is_refused(tmp_path):
+    (tmp_path / "wide").write_text("format = 1", encoding="utf-16")
+    with pytest.raises(UsageError, match="Save it as UTF-8"):
+        Baseline.read(tmp_path / "wide")
+
+
 def test_a_file_past_the_size_limit_is_refused(tmp_path):
     (tmp_path / "large").touch()
     os.truncate(tmp_path / "large", files.MAX_BYTES + 1)

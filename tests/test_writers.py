@@ -5,12 +5,13 @@ import os
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from conformance.harness.errors import UsageError
-from conformance.harness.files import ensure_writable, is_stream, write_atomically
+from conformance.harness.files import ensure_writable, is_stream, sole_writer, turn_to_update, write_atomically
 from conformance.harness.results.report import Shard
 from tests.reports import report, result
 
@@ -89,16 +90,19 @@ def test_a_rewritten_file_keeps_its_mode_and_its_links(tmp_path, mode):
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode), link.is_symlink()) == ("new", mode, True)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
-def test_a_rewritten_file_keeps_its_owner(tmp_path):
-    (file := tmp_path / "file").touch()
-    os.chown(file, 1234, 5678)
-    write_atomically(file, "new")
-    assert (file.stat().st_uid, file.stat().st_gid) == (1234, 5678)
-
-
 def test_a_loop_of_links_is_named(tmp_path):
     (loop := tmp_path / "loop").symlink_to("loop")
-    for write in (ensure_writable, lambda path: write_atomically(path, "new")):
-        with pytest.raises(UsageError, match="symbolic links"):
-            write(loop)
+    with pytest.raises(UsageError, match="symbolic links"):
+        ensure_writable(loop)
+
+
+def test_updaters_take_turns_and_leave_no_lock_file(tmp_path):
+    (file := tmp_path / "count").write_text("0")
+
+    def add_one(_):
+        with turn_to_update(file):
+            write_atomically(file, str(int(file.read_text()) + 1))
+
+    with sole_writer(tmp_path), ThreadPoolExecutor(4) as threads:
+        list(threads.map(add_one, range(100)))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["100"]

@@ -4,12 +4,13 @@ Run it as `tox -e snapshots`, and read the diff. expecttest edits the source, so
 """
 
 import inspect
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 
-from conformance.harness.processes import variables
 from conformance.harness.results.outcome import Outcome
 from conformance.harness.spec.case import Case, Need
 from conformance.harness.spec.catalog import catalog
@@ -43,7 +44,7 @@ def accept(case: Case, target: Target) -> None:
     """A graph whose values are wrong is never accepted, since a requirement checks those first."""
     assert case.requirement
     try:
-        with variables(EXPECTTEST_ACCEPT="1"), torch.no_grad():
+        with mock.patch.dict(os.environ, EXPECTTEST_ACCEPT="1"), torch.no_grad():
             case.requirement(case, Subject(target), **case.arguments)
     except Outcome as outcome:
         sys.exit(f"{case.id} on {target.name}: {outcome.verdict}: {outcome.message}")

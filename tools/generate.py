@@ -12,6 +12,7 @@ from conformance.harness.files import read_text, read_toml, validated, write_ato
 from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
 from conformance.harness.results.expectations import SHIPPED, ExpectationFile
+from conformance.harness.results.markdown import table
 from conformance.harness.results.report import Report
 from conformance.harness.spec.catalog import catalog
 from tools.scoreboard_page import pages
@@ -37,11 +38,11 @@ def requirements() -> str:
     for topic, group in groupby(catalog().values(), lambda case: case.id.rpartition("/")[0]):
         cases = list(group)
         lines += [f"## {topic}\n", f"{modules[cases[0].requirement.__module__].__doc__}\n"]
-        lines += ["| Requirement | Cases | For example |", "|---|--:|---|"]
+        rows = []
         for text, members in groupby(cases, lambda case: " ".join(str(case.requirement.__doc__).split())):
             names = [case.id.rpartition("/")[2] for case in members]
-            lines.append(f"| {text} | {len(names)} | `{names[0]}` |")
-        lines.append("")
+            rows.append([text, str(len(names)), f"`{names[0]}`"])
+        lines += table(["Requirement", "Cases", "For example"], rows, escape=str)
     return "\n".join(lines)
 
 
@@ -52,7 +53,7 @@ def faults() -> str:
     """
     levels = [Settings.parse(level=level) for level in ("standard", "full")]
     jobs = [job for settings in levels for job in select_jobs(settings, choose_targets(settings))]
-    rows: dict[str, str] = {}
+    rows: dict[str, list[str]] = {}
     for file in sorted(SHIPPED.glob("*.toml")):
         entries = validated(ExpectationFile, read_toml(file), file).expect
         for position, entry in enumerate(entries):
@@ -61,22 +62,15 @@ def faults() -> str:
             if job := next(iter(own or covered), None):
                 shim = f" --shim {entry.shim}" if entry.shim and not entry.shim.startswith("!") else ""
                 only = [f"{name} {specifier}" for name, specifier in entry.versions.items()]
-                only += [f"CPU {word}" for word in entry.cpu] + [f"{entry.build} build"] * bool(entry.build)
-                link = (
-                    f" ([{'pull request' if '/pull/' in str(entry.link) else 'report'}]({entry.link}))"
-                    if entry.link
-                    else ""
-                )
-                cells = [
-                    entry.reason.replace("_", "\\_") + link,
-                    entry.verdict,
-                    ", ".join(f"`{word}`" for word in only),
-                ]
-                rows.setdefault(
-                    entry.reason,
-                    f"| {' | '.join(cells)} | `--target {job.target} --case {entry.sometimes or job.case}{shim}` |",
-                )
-    return "\n".join([FAULTS, "| Fault | Verdict | Only with | Options |", "|---|---|---|---|", *rows.values(), ""])
+                only += [f"CPU {word}" for word in entry.cpu]
+                if entry.build:
+                    only.append(f"{entry.build} build")
+                reason = entry.reason.replace("_", "\\_")
+                if entry.link:
+                    reason += f" ([{'pull request' if '/pull/' in str(entry.link) else 'report'}]({entry.link}))"
+                options = f"`--target {job.target} --case {entry.sometimes or job.case}{shim}`"
+                rows.setdefault(entry.reason, [reason, entry.verdict, ", ".join(f"`{word}`" for word in only), options])
+    return "\n".join([FAULTS, *table(["Fault", "Verdict", "Only with", "Options"], list(rows.values()), escape=str)])
 
 
 def readme() -> str:

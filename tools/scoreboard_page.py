@@ -38,7 +38,9 @@ class Standing(BaseModel):
 
     def __str__(self) -> str:
         passes, blocked = (self.verdicts.get(verdict, 0) for verdict in (Verdict.PASS, Verdict.BLOCKED))
-        counts = f"{passes}/{sum(self.verdicts.values())}" + f", {blocked} blocked" * bool(blocked)
+        counts = f"{passes}/{sum(self.verdicts.values())}"
+        if blocked:
+            counts += f", {blocked} blocked"
         return f"{self.percent} ({counts})" if self.percent else counts
 
 
@@ -90,7 +92,7 @@ def _page(board: Board) -> str:
     rows = [[name, str(entry.edition), _versions(name, entry)] for name, entry in board.targets.items()]
     lines += [*table(["Target", "Edition", "Versions"], rows), FAULTS]
     for name, entry in board.targets.items():
-        rows = [[str(f.cases), f.summary, f.case + " (not confirmed)" * (not f.confirmed)] for f in entry.faults]
+        rows = [[str(f.cases), f.summary, f.case if f.confirmed else f"{f.case} (not confirmed)"] for f in entry.faults]
         lines += [
             f"### {name}{entry.note}\n",
             *(table(["Cases", "Cause", "Smallest case"], rows) if rows else ["None.\n"]),
@@ -100,7 +102,8 @@ def _page(board: Board) -> str:
 
 def _versions(name: str, entry: Entry) -> str:
     target = resolve(name)
-    own = ["torch", *["onnx", "onnxscript"] * hasattr(target, "exporter"), *target.requires]
+    exporters = ["onnx", "onnxscript"] if hasattr(target, "exporter") else []
+    own = ["torch", *exporters, *target.requires]
     return ", ".join(f"{package} {entry.packages[package]}" for package in own)
 
 

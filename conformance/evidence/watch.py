@@ -7,6 +7,7 @@ from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from .sessions import CPU, fell_back, never_got
 from .witness import Check, forget_all
@@ -57,16 +58,8 @@ def _watched(session_class: Any, note: Callable[[str | None], None]) -> Iterator
         if before and self.get_providers()[0] in _FALLEN_BACK_TO:
             note(fell_back(self, before[0]))
 
-    own = dict(vars(session_class))
-    session_class.__init__, session_class.set_providers = created, changed
-    try:
+    with mock.patch.multiple(session_class, __init__=created, set_providers=changed):
         yield
-    finally:
-        for name in ("__init__", "set_providers"):
-            if name in own:
-                setattr(session_class, name, own[name])
-            else:
-                delattr(session_class, name)
 
 
 class _AfterImport:

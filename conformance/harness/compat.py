@@ -27,15 +27,10 @@ def allow_rnn() -> AbstractContextManager[Any]:
     return config.patch({"allow_rnn": True} if hasattr(config, "allow_rnn") else {})
 
 
-@contextmanager
-def packing_kernels(pack: Callable[..., Any], pad: Callable[..., Any]) -> Iterator[None]:
+def packing_kernels(pack: Callable[..., Any], pad: Callable[..., Any]) -> AbstractContextManager[Any]:
     """Have the functions of `torch.nn.utils.rnn` call these in place of ATen's, however they were imported."""
-    functions: Any = torch.nn.utils.rnn
-    stock, functions._VF = functions._VF, SimpleNamespace(_pack_padded_sequence=pack, _pad_packed_sequence=pad)
-    try:
-        yield
-    finally:
-        functions._VF = stock
+    kernels = SimpleNamespace(_pack_padded_sequence=pack, _pad_packed_sequence=pad)
+    return mock.patch.object(torch.nn.utils.rnn, "_VF", kernels)
 
 
 def mark_dynamic(tensor: Tensor, axis: int) -> None:

@@ -1,21 +1,20 @@
 """Reading files as people save them, and writing files so that nothing is lost."""
 
-import codecs
 import errno
 import json
 import os
 import re
-import stat
 import sys
 import tempfile
 import tomllib
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
+from boltons.fileutils import atomic_save
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
@@ -25,7 +24,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel holds the data inside the package; a checkout holds it beside the package.
 FIXTURES = PACKAGE / "fixtures" if (PACKAGE / "fixtures").is_dir() else PACKAGE.parent / "fixtures"
 SUITES = ("rnn", "guards", "meta", "operators")
-LOCK = ".rnn-conformance.lock"
+LOCK, _UPDATE_LOCK = ".rnn-conformance.lock", ".rnn-conformance-update.lock"
 MAX_BYTES, MAX_DEPTH = 256 * 2**20, 32
 _LEAST_FREE_BYTES = 4 * 2**20
 _STRINGS_AND_COMMENTS = re.compile(r"""  "(?:[^"\\\n]++|\\.)*+"?  |  '[^'\n]*+'?  |  \#.*  """, re.VERBOSE)
@@ -43,7 +42,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as stream:  # a pipe has no size until it is read
             if path.stat().st_size > MAX_BYTES or len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode("utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -159,46 +158,35 @@ def _append(path: Path, data: bytes) -> None:
 
 def _replace(file: Path, data: bytes) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name[:40]}.{uuid.uuid4().hex}")
+    partial = file.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with partial.open("xb") as stream:
-            with suppress(FileNotFoundError):
-                _inherit(partial, file.stat())
+        with atomic_save(str(file), part_file=partial.name) as stream:
             stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
     finally:
-        partial.unlink(missing_ok=True)
-
-
-def _inherit(file: Path, old: os.stat_result) -> None:
-    """Give `file` the old one's group, owner and mode, as far as this user and this file system allow."""
-    if sys.platform != "win32":
-        with suppress(OSError):
-            os.chown(file, -1, old.st_gid)
-            os.chown(file, old.st_uid, -1)
-    with suppress(PermissionError):
-        file.chmod(stat.S_IMODE(old.st_mode))
+        partial.unlink(missing_ok=True)  # atomic_save leaves it if the last flush fails, as on a full disk
 
 
 @contextmanager
-def turn_to_update(path: Path) -> Iterator[None]:
-    """Wait for other updaters of `path`. The lock is on its folder, which every user shares and no write replaces."""
-    file = Path(os.path.realpath(path))
-    with ExitStack() as held:
+def _locked(lock: Path, wait: bool) -> Iterator[None]:
+    """Hold a lock that any user can take, and leave no file. A waiting filelock starts again if its file is gone."""
+    try:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(lock, mode=0o666, thread_local=False).acquire(blocking=wait)
+    except Timeout:
+        raise UsageError(f"Another run is writing to {lock.parent}. Wait for it, or give another --out.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to the folder {lock.parent}: {error.strerror}.") from error
+    with held:
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            if sys.platform == "win32":  # it cannot lock a folder, but there filelock removes its file
-                held.enter_context(FileLock(f"{file}.lock"))
-            else:
-                import fcntl
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
-                held.callback(os.close, folder := os.open(file.parent, os.O_RDONLY))
-                fcntl.flock(folder, fcntl.LOCK_EX)
-        except OSError as error:
-            raise UsageError(f"Cannot lock the folder of {path}: {error.strerror}.") from error
-        yield
+
+def turn_to_update(path: Path) -> AbstractContextManager[None]:
+    """Wait for other updaters of `path`."""
+    return _locked(Path(os.path.realpath(path)).with_name(_UPDATE_LOCK), wait=True)
 
 
 @contextmanager
@@ -207,15 +195,7 @@ def sole_writer(folder: Path, **files: type[BaseModel]) -> Iterator[None]:
 
     `files` gives the kind of each JSON file that will be replaced, by its name without the ending.
     """
-    with ExitStack() as held:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(folder / LOCK, blocking=False, thread_local=False))
-            held.enter_context(_removed_at_the_end(folder / LOCK))
-        except Timeout:
-            raise UsageError(f"Another run is writing to {folder}. Wait for it, or give another --out.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
+    with _locked(folder / LOCK, wait=False):
         for name, kind in files.items():
             if (path := folder / f"{name}.json").is_file() and not is_stream(path) and path.stat().st_size:
                 try:
@@ -223,16 +203,6 @@ def sole_writer(folder: Path, **files: type[BaseModel]) -> Iterator[None]:
                 except UsageError as error:
                     raise not_ours(path) from error
         yield
-
-
-@contextmanager
-def _removed_at_the_end(lock: Path) -> Iterator[None]:
-    """While it is still held. filelock starts again if the file that it has locked is gone."""
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            lock.unlink()
 
 
 def not_ours(path: Path) -> UsageError:

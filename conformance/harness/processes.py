@@ -19,21 +19,6 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *argumen
 
 
 @contextmanager
-def variables(**values: str) -> Iterator[None]:
-    """Set these environment variables for a block."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
 def interruptible() -> Iterator[None]:
     """A cancelled CI job and a closed terminal end the block as Ctrl-C does. A signal that is ignored stays so."""
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]

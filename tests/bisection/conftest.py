@@ -11,7 +11,7 @@ from tests.bisection.builds import SCRIPT
 
 @pytest.fixture(autouse=True)
 def folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(network, "PAUSES", (0, 0))
+    monkeypatch.setattr(network, "FIRST_PAUSE", 0)
     monkeypatch.setenv("RNN_CONFORMANCE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)

@@ -1,5 +1,6 @@
 """Running jobs in this very process, where a debugger can follow them."""
 
+import os
 import pdb
 import sys
 import traceback
@@ -11,7 +12,6 @@ from conformance.harness.errors import HarnessError, UsageError
 from conformance.harness.execution.isolation import CASE_ENVIRONMENT
 from conformance.harness.execution.jobs import Job
 from conformance.harness.execution.scheduler import Finished
-from conformance.harness.processes import variables
 from conformance.harness.results.report import Result
 from conformance.harness.results.text import headline, printable
 
@@ -25,7 +25,8 @@ def execute_here(job: Job, folder: Path) -> tuple[Result, BaseException | None]:
     """The result, and for a failure the exception that was raised where it went wrong. There is no control run."""
     if result := job.foregone():
         return result, None
-    with variables(**CASE_ENVIRONMENT), chdir(folder):  # an adapter may change it
+    os.environ.update(CASE_ENVIRONMENT)  # for good: restoring it would undo what an adapter set at its one import
+    with chdir(folder):  # an adapter may change it
         if job.corpus:
             from conformance.harness.execution.replaying import replay as execute
         else:

@@ -1,7 +1,9 @@
 """Markdown in which text from users and vendors stays text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from tabulate import tabulate
 
 from conformance.harness.results.text import single_line
 
@@ -11,9 +13,10 @@ def plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", single_line(text))
 
 
-def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    lines = [f"| {' | '.join(map(plain, cells))} |" for cells in (head, *rows)]
-    return [lines[0], "|---" * len(head) + "|", *lines[1:], ""]
+def table(head: Sequence[str], rows: Sequence[Sequence[str]], escape: Callable[[str], str] = plain) -> list[str]:
+    """With `escape=str`, the cells are Markdown already."""
+    head, *rows = ([escape(cell) for cell in cells] for cells in (head, *rows))
+    return [*tabulate(rows, head, "github", stralign=None, disable_numparse=True).split("\n"), ""]
 
 
 def fenced(text: str) -> list[str]:

@@ -1,17 +1,18 @@
 """Targets that start from `torch.export`."""
 
 import io
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
 from conformance.harness import compat
-from conformance.harness.processes import variables
 from conformance.harness.results.outcome import stages
 from conformance.harness.results.verdicts import Stage
 from conformance.harness.spec.case import Need
@@ -102,13 +103,13 @@ class AotInductor(ExportRoute):
         # Without its checks, a package reads past the end of a bad input, with no repeatable result. With them, it
         # refuses a dynamic size of 1, which it runs well by default. So they are on for static programs alone.
         checks = "0" if program.range_constraints else "1"
-        with tempfile.TemporaryDirectory() as folder, variables(AOTI_RUNTIME_CHECK_INPUTS=checks):
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, AOTI_RUNTIME_CHECK_INPUTS=checks):
             package = Path(folder, "model.pt2")
             compat.aoti_compile(program, package)
             loaded = compat.aoti_load(package)
 
         def run(*tensors: Tensor) -> Any:
-            with variables(AOTI_RUNTIME_CHECK_INPUTS=checks):  # the package reads it when it is called
+            with mock.patch.dict(os.environ, AOTI_RUNTIME_CHECK_INPUTS=checks):  # the package reads it at each call
                 return loaded(*tensors)
 
         return Program(run)

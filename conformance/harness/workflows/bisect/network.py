@@ -4,22 +4,24 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import sleep
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import url2pathname
 
 import requests
 from requests.auth import HTTPBasicAuth
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 from conformance import __version__
 from conformance.harness.errors import UsageError
 from conformance.harness.workflows.bisect.configuration import certificates
 
-PAUSES = (0.5, 2.0)  # seconds before each retry, unless the server asks for more
+TRIES = 3
+FIRST_PAUSE = 0.5  # seconds before a retry, unless the server asks for more. The next pause is four times as long
 LONGEST_WAIT = 300  # seconds that a server may ask for at a time
 _TIMEOUT = (15, 120)  # seconds to connect, and between bytes
 _NO_ANSWER = (
@@ -45,15 +47,15 @@ class LoginPage(Exception):
     """A page for people came in place of what was asked for."""
 
 
-class _Passing(Exception):
+class _Temporary(Exception):
     """A failure that may be over after a wait."""
 
-    def __init__(self, cause: str, advice: str, wait: int = 0) -> None:
-        super().__init__(cause)
-        self.advice, self.wait = advice, wait
+    def __init__(self, message: str, wait: int = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
 
 
-class Damaged(Exception):
+class Damaged(_Temporary):
     """An answer came, but is not what was promised."""
 
 
@@ -100,31 +102,29 @@ class Network:
 
         `Refused` and `Damaged` concern this file alone. Any other failure is an `Outage`.
         """
-        failed = f"Cannot reach the index at {redacted(url)}"
-        pauses = list(PAUSES)
-        while True:
-            try:
-                return self._once(url, read, accept)
-            except LoginPage:
-                raise Outage(
-                    f"A login page, or another web page, came in place of {redacted(url)}. Check the URL, sign in to "
-                    "your network or proxy, or put user:password@ in the index's URL."
-                ) from None
-            except Refused as error:
-                if error.status in (401, 407):
-                    raise Outage(f"{failed}: {error}. Check your credentials, which may have expired.") from None
-                raise
-            except Damaged:
-                if not pauses:
-                    raise
-                sleep(pauses.pop(0))
-            except _Passing as error:
-                if not pauses or error.wait > LONGEST_WAIT:
-                    asked = f", and it asks for a wait of {error.wait} s" * bool(error.wait)
-                    raise Outage(f"{failed}: {error}{asked}. {error.advice}.") from None
-                if error.wait:
-                    self._tell(f"  {error}: waiting {error.wait} s, as the index asks")
-                sleep(max(pauses.pop(0), error.wait))
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, _Temporary) and error.wait <= LONGEST_WAIT),
+            stop=stop_after_attempt(TRIES),
+            wait=_pause,
+            before_sleep=self._announce,
+            sleep=sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(self._once, url, read, accept)
+        except LoginPage:
+            raise Outage(
+                f"A login page, or another web page, came in place of {redacted(url)}. Check the URL, sign in to "
+                "your network or proxy, or put user:password@ in the index's URL."
+            ) from None
+        except Damaged:
+            raise
+        except _Temporary as error:
+            raise Outage(f"Cannot reach the index at {redacted(url)}: {error}") from None
+
+    def _announce(self, state: Any) -> None:
+        if wait := state.outcome.exception().wait:
+            self._tell(f"  the index is busy: waiting {wait} s, as it asks")
 
     def _once(self, url: str, read: Callable[[requests.Response], _Result], accept: str) -> _Result:
         parts = urlsplit(url)
@@ -139,21 +139,24 @@ class Network:
             ) as response:
                 status, wait = response.status_code, _seconds(response.headers.get("Retry-After", ""))
                 if status >= 500 or status in (408, 429) or (status == 403 and wait):
-                    raise _Passing(f"HTTP {status}", "Try again later", wait)
+                    raise _Temporary(f"HTTP {status}. Try again {f'in {wait} s' if wait else 'later'}.", wait)
+                if status in (401, 407):
+                    raise Outage(f"{redacted(url)} gave HTTP {status}. Check your credentials, which may have expired.")
                 if not response.ok:
                     raise Refused(status)
                 return read(response)
         except requests.RequestException as error:  # its own text quotes the query, which may hold a token
-            raise _Passing(_cause(error), _NO_ANSWER) from None
+            raise _Temporary(f"{_cause(error)}. {_NO_ANSWER}.") from None
+
+
+def _pause(state: Any) -> float:
+    return max(FIRST_PAUSE * 4 ** (state.attempt_number - 1), state.outcome.exception().wait)
 
 
 def _seconds(retry_after: str) -> int:
     """The header holds seconds or a date. Anything else asks for no wait."""
-    with suppress(ValueError, OverflowError):
-        if retry_after.strip().isdecimal():
-            return int(retry_after)
-        moment = parsedate_to_datetime(retry_after)
-        return max(math.ceil((moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()), 0)
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        return math.ceil(Retry().parse_retry_after(retry_after))
     return 0
 
 
