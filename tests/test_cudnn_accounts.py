@@ -11,7 +11,7 @@ from conformance import shims
 from conformance.harness.kit import KINDS, Outcome
 from conformance.harness.spec.catalog import catalog
 from conformance.meta.agreement import call, converted, require_agreement
-from conformance.meta.samples import OPERATORS, SAMPLES
+from conformance.meta.samples import OPERATORS
 from conformance.meta.samples.base import Sample, find_operator, has_kernel
 from conformance.shims import meta as shim
 from conformance.shims.mechanism.patching import meta_kernels, separate_caches
@@ -28,8 +28,8 @@ def find(mode, name):
 
 def sample_of(case):
     options = dict(case.arguments)
-    operator = options.pop("operator")
-    return SAMPLES[operator](case, operator, **options)
+    sampler, operator = options.pop("sampler"), options.pop("operator")
+    return sampler(case, operator, **options)
 
 
 def verdict(case):

@@ -5,7 +5,7 @@ from parameterized import parameterized
 
 from conformance.harness.kit import Need, Stage, attempt, cases
 from conformance.meta.agreement import call, converted, faking, require_agreement, require_symbolic
-from conformance.meta.samples import OPERATORS, SAMPLES
+from conformance.meta.samples import OPERATORS
 
 
 def call_fake(sample, static_shapes):
@@ -41,5 +41,5 @@ def symbolic(sample):
     doc_func=lambda function, number, given: given.args[0].__doc__,
 )
 @cases(OPERATORS, needs=Need.KERNELS | Need.GRADIENTS)  # oneDNN keeps its workspace only in grad mode
-def test_operator(case, target, check, operator, **options):
-    check(SAMPLES[operator](case, operator, **options))
+def test_operator(case, target, check, operator, sampler, **options):
+    check(sampler(case, operator, **options))
