@@ -5,10 +5,10 @@ from conformance.harness.results.report import Environment, Report, Result, Targ
 HOSTILE = '</script><img src=x onerror="document.title=1"> | `*a*` [b](https://c.example) \x1b[31m\x00 ]]> &amp;'
 
 
-def result(name, verdict="pass", target="acme", message=None, **more):
+def result(name, verdict="pass", target="acme", message=None, seconds=1, **more):
     text = "" if verdict == "pass" else message or f"why it is {verdict}"
     return Result(
-        case=f"rnn/values/{name}", target=target, verdict=verdict, stage="run", message=text, seconds=1, **more
+        case=f"rnn/values/{name}", target=target, verdict=verdict, stage="run", message=text, seconds=seconds, **more
     )
 
 

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from expecttest import assert_expected_inline
 
 from conformance.harness.planning.selection import choose_targets, select_jobs
 from conformance.harness.planning.settings import Settings
@@ -14,6 +15,7 @@ from conformance.harness.results.comparison import Array, Tolerance
 from conformance.harness.results.diagnosis import diagnose
 from conformance.harness.results.outcome import Mismatch
 from conformance.harness.results.profiles import PLAIN, PROFILES, profile_scores, requirements_of
+from conformance.harness.results.text import cause_line
 from conformance.harness.spec.case import Need
 from conformance.harness.spec.catalog import catalog
 from tests.mutants import MUTANTS
@@ -26,17 +28,20 @@ GRID = {"type": ["tanh", "relu", "gru", "lstm"], "dtype": ["f32", "f16", "bf16"]
 def summaries(verdict_of):
     rows = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*GRID.values())]
     results = [result(number, axes=row, **verdict_of(**row)) for number, row in enumerate(rows)]
-    return [(len(cause.cases), cause.summary) for cause in causes_of(report(*results))]
+    return "".join(f"{cause_line(cause)}\n" for cause in causes_of(report(*results)))
 
 
 def test_two_faults_are_two_rules_with_their_counts():
     def verdict_of(type, dtype, layers, bias):
         return {"verdict": "wrong", "error": 99} if type == "relu" or (dtype == "f16" and layers > 1) else {}
 
-    assert summaries(verdict_of) == [
-        (18, "Where type is relu (18 of 18). The values are off."),
-        (12, "Where dtype is f16 and layers is at least 2 (12 of 12). The values are off."),
-    ]
+    assert_expected_inline(
+        summaries(verdict_of),
+        """\
+18 wrong: Where type is relu (18 of 18). The values are off.
+12 wrong: Where dtype is f16 and layers is at least 2 (12 of 12). The values are off.
+""",
+    )
 
 
 def test_a_diagnosis_speaks_for_its_rule_and_a_message_stays_one_cause():
@@ -45,10 +50,13 @@ def test_a_diagnosis_speaks_for_its_rule_and_a_message_stays_one_cause():
             return {"verdict": "error", "message": f"no kernel for node_{layers}"}
         return {"verdict": "wrong", "diagnosis": "tanh" if layers < 3 else None} if type == "relu" else {}
 
-    assert summaries(verdict_of) == [
-        (12, "Where type is relu (12 of 12). The results in 8 of them are those of tanh."),
-        (24, "Where dtype is bf16 (24 of 24). no kernel for NODE"),
-    ]
+    assert_expected_inline(
+        summaries(verdict_of),
+        """\
+12 wrong: Where type is relu (12 of 12). The results in 8 of them are those of tanh.
+24 error: Where dtype is bf16 (24 of 24). no kernel for NODE
+""",
+    )
 
 
 def test_a_temporary_path_does_not_part_a_message():
@@ -56,7 +64,7 @@ def test_a_temporary_path_does_not_part_a_message():
         folder = f"{type}{dtype}abcd"[:8]
         return {"verdict": "error", "message": f"cannot load '/var/tmp{folder}/model.onnx'"} if bias else {}
 
-    assert summaries(verdict_of) == [(36, "Where bias is 1 (36 of 36). cannot load 'FILE'")]
+    assert summaries(verdict_of) == "36 error: Where bias is 1 (36 of 36). cannot load 'FILE'\n"
 
 
 def test_symptoms_part_two_faults_that_one_rule_would_cover():
@@ -64,10 +72,27 @@ def test_symptoms_part_two_faults_that_one_rule_would_cover():
         message = {"gru": "the gradient of input 0 is off by 99 eps", "lstm": "output is off by 99 eps"}.get(type)
         return {"verdict": "wrong", "error": 99, "message": message} if message else {}
 
-    assert sorted(summaries(verdict_of)) == [
-        (18, "Where type is gru (18 of 18). The gradients are off."),
-        (18, "Where type is lstm (18 of 18). The values are off."),
-    ]
+    assert_expected_inline(
+        summaries(verdict_of),
+        """\
+18 wrong: Where type is gru (18 of 18). The gradients are off.
+18 wrong: Where type is lstm (18 of 18). The values are off.
+""",
+    )
+
+
+def test_no_rule_rests_on_one_case():
+    rows = [{"type": "lstmp"}] + [{"type": "gru"}] * 200
+    results = [result(n, "pass" if n else "error", axes=row) for n, row in enumerate(rows)]
+    assert [cause.summary for cause in causes_of(report(*results))] == ["why it is error"]
+
+
+def test_no_rule_rests_on_a_declaration():
+    def verdict_of(type, dtype, layers, bias):
+        refused = {"verdict": "error", "message": "declared unsupported: torch.bfloat16", "seconds": 0}
+        return refused if dtype == "bf16" else {}
+
+    assert summaries(verdict_of) == "24 error: declared unsupported: torch.bfloat16\n"
 
 
 def test_a_rule_that_mostly_passes_meet_is_not_shown():
@@ -75,7 +100,7 @@ def test_a_rule_that_mostly_passes_meet_is_not_shown():
         unlucky = type == "gru" and (GRID["dtype"].index(dtype) + layers) % 3 == 0
         return {"verdict": "error", "message": "no memory"} if unlucky else {}
 
-    assert summaries(verdict_of) == [(6, "no memory")]
+    assert summaries(verdict_of) == "6 error: no memory\n"
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_sides(old, new, statuses):
         (["--target", "eager", "--cas", CASE], 255, "--cas"),
         (["--target", "eager"], 255, "Give --target and --case"),
         (["--target", "eager", "--case", CASE, "--build", "no-such-tool"], 255, "cannot run --build"),
-        (["--target", "eager", "--case", CASE, "--build", "exit 3"], 125, "the build ended with status 3"),
+        (["--target", "eager", "--case", CASE, "--build", "exit 3"], 125, "--build command exited with status 3"),
         (["--target", adapter("segfaults"), "--case", CASE], 1, "crash"),
     ],
 )

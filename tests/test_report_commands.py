@@ -6,6 +6,7 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
+from expecttest import assert_expected_inline
 from playwright.sync_api import sync_playwright
 
 from conformance.harness.results import pages
@@ -113,9 +114,19 @@ def test_diff(in_process, saved):
     old = report(result("a"), result("b", "error"), result("c"))
     new = report(result("a", "fallback"), result("b"), torch="2.14.0")
     status, output = in_process("diff", *saved(old, new))
-    assert status == 1 and "torch: 2.13.0 -> 2.14.0" in output
-    assert "Worse (1)\n  rnn/values/a on acme: pass -> fallback" in output
-    assert "Better (1)\n  rnn/values/b" in output and "Only in the first (1)" in output
+    assert status == 1
+    assert_expected_inline(
+        output,
+        """\
+torch: 2.13.0 -> 2.14.0
+Worse (1)
+  rnn/values/a on acme: pass -> fallback  why it is fallback
+Better (1)
+  rnn/values/b on acme: error -> pass
+Only in the first (1)
+  rnn/values/c on acme: pass
+""",
+    )
     assert in_process("diff", "0.json", "0.json") == (0, "All 3 verdicts are the same.\n")
 
 

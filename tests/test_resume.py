@@ -229,4 +229,4 @@ def test_a_newer_case_fails_only_a_baseline_of_its_edition(
     found, output = in_process("run", *flags, "--baseline", "known.toml")
     (result,) = json.loads((tmp_path / "rnn-results" / "report.json").read_text())["results"]
     assert (found, result["verdict"], result["new"]) == (status, "wrong", not status), output
-    assert ("failures of new cases" in output) == (not status)
+    assert ("newer than the baseline" in output) == (not status)

@@ -38,7 +38,9 @@ def lists() -> dict[int, list[str]]:
     lines: dict[int, list[str]] = {edition: [] for edition in range(1, editions.CURRENT + 1)}
     for name, case in sorted(catalog().items()):
         entry = editions.listed().get(name, editions.Listed(editions.CURRENT))
-        words = [entry.profile or profile_for(case), entry.requirement or case.axes["requirement"]] * case.scored
+        words = []
+        if case.scored:
+            words = [entry.profile or profile_for(case), entry.requirement or case.axes["requirement"]]
         lines[entry.edition].append(" ".join([name, *words]))
     return lines
 

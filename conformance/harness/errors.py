@@ -10,7 +10,7 @@ from contextlib import suppress
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _DIAGNOSTIC = re.compile(r"\berror:.*", re.IGNORECASE)
 _MESSAGE_LINES = 4
-_LINE_CHARACTERS = 300
+_LINE_CHARACTERS = 2000  # a longer line is a dump of data, not a sentence
 
 
 class UsageError(Exception):
@@ -45,10 +45,21 @@ def _failed_command(error: subprocess.CalledProcessError) -> str:
     return "\n".join([f"{os.fsdecode(program)} exited with status {error.returncode}.", *said])
 
 
+def _bounded(line: str) -> str:
+    """The whole line. Only a dump is cut, between two words, and then says so."""
+    if len(line) <= _LINE_CHARACTERS:
+        return line
+    kept = line[:_LINE_CHARACTERS].rsplit(" ", 1)[0]
+    return f"{kept} [and {len(line) - len(kept)} more characters]"
+
+
+def _lines(text: str) -> list[str]:
+    return [_bounded(line.strip()) for line in _ANSI.sub("", text).splitlines() if line.strip()]
+
+
 def last_lines(output: str, count: int = _MESSAGE_LINES) -> list[str]:
     """The end of what a process printed."""
-    lines = [line.strip()[:_LINE_CHARACTERS] for line in _ANSI.sub("", output).splitlines() if line.strip()]
-    return lines[-count:]
+    return _lines(output)[-count:]
 
 
 def describe(error: BaseException) -> str:
@@ -60,6 +71,5 @@ def describe(error: BaseException) -> str:
     whole = ""
     with suppress(Exception):  # a vendor's exception may fail to put itself into words
         whole = _failed_command(error) if isinstance(error, subprocess.CalledProcessError) else str(error)
-    lines = [line.strip() for line in _ANSI.sub("", whole).splitlines() if line.strip()]
-    text = "\n".join(line[:_LINE_CHARACTERS] for line in lines[:_MESSAGE_LINES])
+    text = "\n".join(_lines(whole)[:_MESSAGE_LINES])
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

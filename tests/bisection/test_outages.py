@@ -39,7 +39,7 @@ def test_an_outage_stops_the_search(bisect, tmp_path, waits, place, outage):
     reply, words = OUTAGES[outage]
     with Index(THREE | {PLACES[place]: reply}) as index:
         status, output = bisect("--index-url", index.url, *ENDS)
-    assert status == 2 and words in output and "resumes" in output and "skipped, as" not in output, output
+    assert status == 2 and words in output and "resumes" in output and "skipped:" not in output, output
     assert not any(waits) and not (tmp_path / "rnn-results" / "bisect.json").exists()
 
 

@@ -95,7 +95,7 @@ def test_a_third_verdict_is_on_neither_side(bisect, answer, tmp_path):
     crashes = nightly(5, source="import os\ndef __getattr__(name):\n    return os.abort() if name == 'WORKS' else None")
     status, output = bisect("--wheel-dir", save(tmp_path / "w", nightly(1), crashes, nightly(9)))
     assert (status, boundary(answer())) == (0, (version(1), version(9), [version(5)]))
-    assert "a third verdict, crash" in output
+    assert "its verdict is crash, which is neither" in output
 
 
 def test_an_interrupted_search_leaves_no_process_and_resumes(bisect, tmp_path):
@@ -158,7 +158,7 @@ def test_a_full_disk_stops_the_search_and_skips_no_build(bisect, monkeypatch):
     monkeypatch.setattr(Path, "open", full)
     with Index(nightlies()) as index:
         status, output = bisect("--index-url", index.url, *ENDS)
-    assert status == 2 and "The disk is full" in output and "--cache-dir" in output and "skipped, as" not in output
+    assert status == 2 and "The disk is full" in output and "--cache-dir" in output and "skipped:" not in output
 
 
 def test_a_scripts_words_do_not_make_the_disk_full(bisect, answer, tmp_path):
@@ -193,7 +193,9 @@ def test_a_yanked_build_is_named_as_untested_and_is_never_an_end(bisect, answer)
     with Index(nightlies(), yanked=[nightly(9)[0]]) as index:
         status, output = bisect("--index-url", index.url, "--old", "2026-01-07", "--new", "2026-01-09")
         assert (status, boundary(answer())) == (0, (version(8), version(10), [version(9)]))
-        assert f"untested: {version(9)}: it was yanked: broken" in output and "no nightly" not in output
+        assert (
+            f"untested: {version(9)}: the index has yanked this build: broken" in output and "no nightly" not in output
+        )
         status, output = bisect("--index-url", index.url, "--old", version(7), "--new", version(9))
     assert status == 2 and "yanked" in output and nightly(9)[0] not in index.requests
 

@@ -16,9 +16,13 @@ def check(
     model: options.Models = None,
     script: options.Script = None,
     package: options.Package = "torch",
-    build: Annotated[str | None, Option(metavar="COMMAND", help="Run this first; if it fails, exit 125.")] = None,
-    old_verdict: Annotated[str | None, Option(metavar="V", help="The verdict that exits 0, in place of pass.")] = None,
-    new_verdict: Annotated[str | None, Option(metavar="V", help="The only verdict that exits 1.")] = None,
+    build: Annotated[
+        str | None, Option(metavar="COMMAND", help="A shell command that builds the commit. If it fails, exit 125.")
+    ] = None,
+    old_verdict: Annotated[str | None, Option(metavar="V", help="The verdict that exits 0 (default pass).")] = None,
+    new_verdict: Annotated[
+        str | None, Option(metavar="V", help="The verdict that exits 1 (default: any failure).")
+    ] = None,
     shim: options.Shims = None,
     option: options.BackendOptions = None,
     level: options.LevelName = None,
@@ -27,7 +31,10 @@ def check(
     timeout: options.Timeout = None,
     workers: options.Workers = "auto",
 ) -> None:
-    """For git bisect run: exits 0 for a pass, 1 for a failure, 125 if it cannot tell, and 255 for a wrong call."""
+    """Test the installed build, for git bisect run.
+
+    Exits 0 for a pass, 1 for a failure, 125 if the build cannot be tested, and 255 for wrong options.
+    """
     from conformance.harness.workflows.bisect.checking import Sides, check_here
     from conformance.harness.workflows.bisect.question import Question
 

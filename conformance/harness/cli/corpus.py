@@ -17,8 +17,10 @@ class Exporter(StrEnum):
 
 def corpus(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or an earlier corpus to replace.")],
-    exporter: Annotated[Exporter, Option(case_sensitive=False)] = Exporter.DYNAMO,
-    opset: Annotated[int | None, Option(metavar="N", min=1, help="The opset (default: the exporter's).")] = None,
+    exporter: Annotated[
+        Exporter, Option(case_sensitive=False, help="Which ONNX exporter of PyTorch to use.")
+    ] = Exporter.DYNAMO,
+    opset: Annotated[int | None, Option(metavar="N", min=1, help="The ONNX opset (default: the exporter's).")] = None,
     shim: options.Shims = None,
     case: options.Cases = None,
     model: options.Models = None,
@@ -28,7 +30,10 @@ def corpus(
     timeout: options.Timeout = None,
     seed: options.Seed = None,
 ) -> None:
-    """Write the ONNX cases to disk, in the layout of ONNX's backend tests."""
+    """Export the cases as ONNX files, to run without torch.
+
+    The folder has the layout of ONNX's backend tests. Use it with `run --corpus`, or on a device and then `judge`.
+    """
     from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import printable
     from conformance.harness.workflows.corpus import write_corpus
@@ -41,9 +46,9 @@ def corpus(
 
 
 def judge(
-    source: Annotated[Path, Argument(metavar="CORPUS")],
-    results: Annotated[Path, Argument(metavar="RESULTS")],
-    name: Annotated[str, Option("--name", metavar="NAME", help="What made the results.")],
+    source: Annotated[Path, Argument(metavar="CORPUS", help="The folder that `corpus` wrote.")],
+    results: Annotated[Path, Argument(metavar="RESULTS", help="The outputs, in a folder of the same layout.")],
+    name: Annotated[str, Option("--name", metavar="NAME", help="The runtime's name in the report.")],
     case: options.Cases = None,
     profile: options.Profiles = None,
     level: options.LevelName = None,
@@ -52,7 +57,10 @@ def judge(
     update_baseline: options.UpdateBaseline = False,
     out: options.OutFolder = None,
 ) -> None:
-    """Give verdicts on a corpus's results that were made elsewhere. It writes and exits as run does."""
+    """Check outputs that a device computed from a corpus.
+
+    Writes report.json, and exits as `run` does.
+    """
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.run import run_suite
 

@@ -15,10 +15,13 @@ def fuzz(
     shim: options.Shims = None,
     timeout: options.Timeout = None,
     device: options.Device = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Repeat an earlier search (default: a new one).")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Repeat the search with this seed (default: random).")] = None,
     out: options.OutFolder = None,
 ) -> None:
-    """Search generated programs for a failure, shrink it, and save it. Exits 1 if one was found."""
+    """Test random RNN programs until one fails.
+
+    Shrinks the failing program and saves it as a case file. Exits 1 if one was found.
+    """
     if not minutes > 0:
         raise UsageError(f"--minutes must be above 0, not {minutes:g}.")
     from conformance.harness.planning.settings import Settings

@@ -23,7 +23,10 @@ def list_things(
     profile: options.Profiles = None,
     level: options.LevelName = None,
 ) -> None:
-    """Show what exists, and why something is unavailable. Cases are those of the full level unless one is given."""
+    """List the cases, targets, shims or profiles.
+
+    Says why a target or a shim cannot run here. Without --level, lists the cases of the full level.
+    """
     from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import printable
     from conformance.harness.workflows import listing

@@ -27,10 +27,13 @@ def _refuse_to_overwrite(out: Path, sources: list[Path]) -> None:
 
 def report(
     reports: Reports,
-    form: Annotated[Format, Option("--format", case_sensitive=False)] = Format.HTML,
+    form: Annotated[Format, Option("--format", case_sensitive=False, help="What to write.")] = Format.HTML,
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to write (default: standard output).")] = None,
 ) -> None:
-    """Show one report, or several side by side, as an HTML page, Markdown or JUnit XML."""
+    """Turn report.json into HTML, Markdown or JUnit XML.
+
+    Several reports are shown side by side.
+    """
     from conformance.harness.files import write_atomically
     from conformance.harness.results.pages import FORMATS
     from conformance.harness.results.report import Report
@@ -44,9 +47,12 @@ def report(
 
 
 def badge(
-    source: OneReport, out: Annotated[Path, Option(metavar="DIR", help="Gets the files.")] = Path("badges")
+    source: OneReport, out: Annotated[Path, Option(metavar="DIR", help="The folder for the badges.")] = Path("badges")
 ) -> None:
-    """Write <target>.svg and a shields.io endpoint <target>.json for each target, and for its whole profiles."""
+    """Make score badges from a report.
+
+    Writes <target>.svg and a shields.io endpoint <target>.json for each target, and for each profile that it ran whole.
+    """
     from conformance.harness.results.badge import write_badges
     from conformance.harness.results.report import Report
 
@@ -54,7 +60,10 @@ def badge(
 
 
 def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
-    """Show what changed from one report to another. Exits 1 if any verdict did, and 2 if a report is incomplete."""
+    """Show what changed between two reports.
+
+    Exits 1 if a verdict changed, and 2 if a report is incomplete.
+    """
     from conformance.harness.results.changes import additions, changed_settings, changes
     from conformance.harness.results.report import Report
 
@@ -71,8 +80,10 @@ def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, 
     raise Exit(int(bool(groups)))
 
 
-def merge(reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="The merged report.")]) -> None:
-    """Join the reports of all shards of one run."""
+def merge(
+    reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="Where to write the joined report.")]
+) -> None:
+    """Join the reports of a run that --shard split up."""
     from conformance.harness.files import is_stream
     from conformance.harness.results import shards
     from conformance.harness.results.report import Report

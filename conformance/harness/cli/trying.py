@@ -8,7 +8,9 @@ from conformance.harness.cli import options
 
 
 def try_model(
-    model: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="It returns (model, inputs[, dynamic_shapes]).")],
+    model: Annotated[
+        str, Argument(metavar="FILE.py:FUNCTION", help="A function that returns (model, inputs[, dynamic_shapes]).")
+    ],
     target: options.Targets = None,
     option: options.BackendOptions = None,
     workers: options.Workers = "auto",
@@ -17,7 +19,10 @@ def try_model(
     seed: options.Seed = None,
     out: options.OutFolder = None,
 ) -> None:
-    """Run your own model on every route, without and with shims. Exits 1 if no shims make one of them work."""
+    """Check that your own model compiles and exports right.
+
+    Runs it on each target, without and with shims (patches for PyTorch). Exits 1 if a target fails either way.
+    """
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.trying import session
 

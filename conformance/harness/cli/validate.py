@@ -11,17 +11,24 @@ from conformance.harness.cli import options
 def validate(
     shim: options.Shims = None,
     target: options.Targets = None,
-    case: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these of the claimed cases.")] = None,
+    case: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the claimed cases whose ids match.")] = None,
     level: Annotated[str, Option(metavar="LEVEL", help="The level of the claimed cases.")] = "standard",
     rest: Annotated[str, Option(metavar="LEVEL", help="The level at which to look for breakage.")] = "smoke",
-    frozen: Annotated[int, Option(metavar="N", min=0, help="Frozen programs a target, to look for harm in.")] = 50,
-    drawn: Annotated[int, Option(metavar="N", min=0, max=10**5, help="Newly drawn programs, likewise.")] = 50,
-    seed: Annotated[int | None, Option(metavar="N", help="Take the same programs again (default: new ones).")] = None,
+    frozen: Annotated[
+        int, Option(metavar="N", min=0, help="How many of the suite's programs to check for breakage, per target.")
+    ] = 50,
+    drawn: Annotated[
+        int, Option(metavar="N", min=0, max=10**5, help="How many random programs to check for breakage, per target.")
+    ] = 50,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed that picks the programs (default: random).")] = None,
     workers: options.Workers = "auto",
     timeout: options.Timeout = None,
     device: options.Device = None,
 ) -> None:
-    """Hold each shim to its claims. Exits 1 if one does not fix a case that it claims, or does harm."""
+    """Check that shims fix what they claim and break nothing.
+
+    Exits 1 if a shim does not fix a case that it claims, or makes another case worse.
+    """
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.validation import Programs, validate_shims
 

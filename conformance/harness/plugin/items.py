@@ -59,7 +59,8 @@ class CaseItem(pytest.Item):
         if result.verdict == Verdict.SKIPPED:
             pytest.skip(result.message)
         if result.verdict != Verdict.PASS:
-            pytest.xfail(result.expected.reason if result.expected else "new: " * result.new + result.message)
+            message = f"new: {result.message}" if result.new else result.message
+            pytest.xfail(result.expected.reason if result.expected else message)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, HarnessError | DiskFull):

@@ -23,7 +23,6 @@ from conformance.harness.results.text import printable
 from conformance.harness.results.verdicts import Verdict
 
 _HEADER = "# Known failures of rnn-conformance. `run --update-baseline` rewrites this file, and keeps your comments."
-_COMMENT_CHARACTERS = 80
 _OURS = "#: "
 
 
@@ -118,14 +117,16 @@ class _Editor:
                 key = (*key, part.lower())
             table = key if statement.startswith("[") else table
             line = self.comments[key]
-            line.above += [line.trailing] * bool(line.trailing) + self.closing
+            if line.trailing:
+                line.above.append(line.trailing)
+            line.above += self.closing
             line.trailing, self.closing = item.trivia.comment.rstrip(), []
         self.comments.setdefault(("format",), _Comments([_HEADER]))
 
     def remove(self, name: str, case: str) -> None:
         self.baseline.target[name].pop(case, None)
         line = self.comments.pop(("target", name, case), _Comments())
-        self.comments["target", name].above += line.above + [line.theirs] * bool(line.theirs)
+        self.comments["target", name].above += [*line.above, line.theirs] if line.theirs else line.above
 
     def record(self, result: Result) -> None:
         name = result.target.lower()
@@ -140,7 +141,7 @@ class _Editor:
             return
         entries[result.case] = result.verdict
         line = self.comments["target", name, result.case]
-        note = printable(result.message.partition("\n")[0])[:_COMMENT_CHARACTERS]
+        note = printable(result.message.partition("\n")[0])
         line.trailing = line.theirs or f"{_OURS}{note}"
 
     def _commented(self, parent: tomlkit.TOMLDocument | Table, item: Item, *key: str) -> Item:

@@ -50,10 +50,11 @@ class _Grouping:
         for group in Splitter(self._table, self._results, self._passes).groups(members):
             results = [self._results[place] for place in positions(group.members)]
             if named := sum(bool(group.diagnosis) and result.diagnosis == group.diagnosis for result in results):
-                words = f"The results{f' in {named} of them' * (named < len(results))} are those of {group.diagnosis}."
+                which = f" in {named} of them" if named < len(results) else ""
+                words = f"The results{which} are those of {group.diagnosis}."
             else:
                 message, count = Counter(map(gist, results)).most_common(1)[0]
-                words = message if count == len(results) else f"{count} say: {message}"
+                words = message if count == len(results) else f"In {count} of them: {message}"
             yield self._cause(group.members, group.rule, words)
 
     def _reach(self, rule: Rule, members: int) -> int:
@@ -64,7 +65,8 @@ class _Grouping:
         results = [self._results[place] for place in positions(members)]
         smallest = min(results, key=_size)
         met, reach = (rule.members & members).bit_count(), self._reach(rule, members)
-        tells = rule.conditions and 2 * met >= reach  # one that mostly passes meet would mislead
+        # A rule would mislead if it rests on one case, if mostly passes meet it, or if the target never saw the cases.
+        tells = rule.conditions and met > 1 and 2 * met >= reach and not all(map(_declared_unsupported, results))
         return Cause(
             target=smallest.target,
             verdict=smallest.verdict,
@@ -73,6 +75,11 @@ class _Grouping:
             smallest=smallest.case,
             command=self._report.rerun_command(smallest),
         )
+
+
+def _declared_unsupported(result: Result) -> bool:
+    """A case that the target's declarations rule out is the only error that takes no time."""
+    return result.verdict == Verdict.ERROR and result.seconds == 0
 
 
 def _size(result: Result) -> tuple[bool, bool, float, int]:

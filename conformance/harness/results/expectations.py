@@ -154,7 +154,7 @@ class Expectations(BaseModel):
         blocked, added = result.verdict == Verdict.BLOCKED, {"drops": result.axes.get("drops")}
         for entry in sorted(self.entries, key=lambda entry: not matches(result.case, *entry.case)):
             same = entry.stage == result.stage and (entry.verdict == result.verdict or blocked)
-            cases = [result.case, *[PROGRAMS + "any"] * bool(entry.axes)]
+            cases = [result.case, PROGRAMS + "any"] if entry.axes else [result.case]
             covers = any(entry.covers(case, route, {**axes, **added}) for case in cases for axes in parts)
             if same and covers and not entry.sometimes and re.search(entry.message or "", result.message):
                 return entry

@@ -51,8 +51,9 @@ def columns_of(reports: Sequence[Report]) -> list[Column]:
 
 def _targets_of(report: Report) -> dict[str, list[Result]]:
     """An incomplete report also has a column for each target that got no verdict."""
-    unreached = [] if report.complete else [info.name for info in report.targets] or ["run"] * (not report.results)
-    return {name: [] for name in unreached} | report.by_target()
+    if report.complete:
+        return report.by_target()
+    return {info.name: [] for info in report.targets} | report.by_target() or {"run": []}
 
 
 def _warnings(columns: Sequence[Column]) -> list[str]:
@@ -101,7 +102,8 @@ def markdown(reports: Sequence[Report]) -> str:
     for column in (column for column in columns if column.causes):
         rows = [[str(len(c.cases)), c.verdict, c.summary, c.command] for c in column.causes[:_MARKDOWN_CAUSES]]
         lines += [f"### Causes on {plain(column.title)}", "", *table(["Cases", "Verdict", "Cause", "Smallest"], rows)]
-        lines += [f"The report has {len(column.causes) - len(rows)} more.", ""] * (len(column.causes) > len(rows))
+        if more := len(column.causes) - len(rows):
+            lines += [f"report.json has {more} more causes.", ""]
     lines += ["### Support", ""]
     if rows := [[row.name, *(", ".join([cell.text, *cell.apart]) for cell in row.cells)] for row in _support(columns)]:
         lines += table(["Profile or feature", *(column.title for column in columns)], rows)
@@ -115,7 +117,8 @@ def markdown(reports: Sequence[Report]) -> str:
     if different:
         lines += [f"### {len(different)} not as expected", ""]
         lines += [line for pair in different[:_MARKDOWN_DIFFERENCES] for line in fenced(explain(*pair))]
-        lines += [f"The first {_MARKDOWN_DIFFERENCES} are shown.", ""] * (len(different) > _MARKDOWN_DIFFERENCES)
+        if len(different) > _MARKDOWN_DIFFERENCES:
+            lines += [f"The first {_MARKDOWN_DIFFERENCES} are shown.", ""]
     return "\n".join(lines)
 
 

@@ -69,7 +69,8 @@ class ProfileScore:
         return f"{self.verdicts[Verdict.PASS]}/{self.verdicts.total()}"
 
     def __str__(self) -> str:
-        return f"{self.percent} ({self.fraction})" if self.whole else f"{self.fraction} of {self.size}"
+        passes = f"{self.verdicts[Verdict.PASS]} of {self.verdicts.total()} pass"
+        return f"{self.percent} ({passes})" if self.whole else f"{passes} (the whole profile has {self.size})"
 
 
 def profile_scores(results: Iterable[Result], edition: int) -> dict[str, ProfileScore]:

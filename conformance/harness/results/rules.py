@@ -111,7 +111,9 @@ class Table:
             shown = others if negated else chosen
             if len(shown) > _MOST_VALUES:
                 continue
-            words = ("is neither " if len(shown) > 1 else "is not ") * negated or "is "
+            words = "is "
+            if negated:
+                words = "is neither " if len(shown) > 1 else "is not "
             words += (" nor " if negated else " or ").join(sorted(map(_word, shown)))
             members = reduce(or_, map(values.__getitem__, chosen))
             yield Condition(axis, words, members, _PRICE + math.log(len(values)) * (len(shown) - 1) + negated / 2)

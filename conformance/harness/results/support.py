@@ -61,4 +61,4 @@ def _cell(verdicts: list[Verdict], text: str = "") -> Cell:
     failing = "some" if 2 * total.passed >= total.counted else "few"
     standing = failing if total.passed < total.counted else "apart" if total.counted < len(verdicts) else "all"
     apart = [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]
-    return Cell(text or f"{total.passed}/{len(verdicts)}", standing, tuple(apart))
+    return Cell(text or f"{total.passed} of {len(verdicts)} pass", standing, tuple(apart))

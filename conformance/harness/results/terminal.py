@@ -75,17 +75,18 @@ def print_summary(console: Console, report: Report, *, differences: bool = True)
     counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict])
     console.print(f"\n{len(report.results)} verdicts: {counts or 'none'}.")
     if new:
-        console.print(f"{len(new)} of them are failures of new cases, which the baseline's edition does not have.")
+        console.print(f"Failures of cases that are newer than the baseline: {len(new)}. They do not fail the run.")
     for name in report.only_blocked():
-        console.print(printable(f"Nothing was learned about {name}: its cases are blocked."), style="bold red")
+        words = f"Nothing was learned about {name}: its cases are blocked, which means that they fail without it too."
+        console.print(printable(words), style="bold red")
     if different:
-        console.print(f"{len(different)} of them differ from what was expected.", style="bold red")
+        console.print(f"Not as expected: {len(different)}.", style="bold red")
     elif report.results and tally[Verdict.SKIPPED] == len(report.results):
-        console.print("Nothing was tested.", style="bold yellow")
+        console.print("Nothing was tested: every case was skipped.", style="bold yellow")
     elif report.complete and not report.only_blocked():
-        console.print("The others are as expected." if new else "All are as expected.", style="bold green")
+        console.print(f"All {'other ' if new else ''}verdicts are as expected.", style="bold green")
     if not report.complete:
-        console.print("The run is incomplete, and its report says so.", style="bold red")
+        console.print("The run is incomplete: it stopped early, and some cases have no verdict.", style="bold red")
 
 
 def _cell(tally: Score) -> Text:
@@ -120,7 +121,7 @@ def _print_scores(console: Console, report: Report) -> None:
         nodes = [operator_score(by_target[name]) for name in group]
         if any(total.counted for total in nodes):
             table.add_row(
-                "operators' score",
+                "ONNX operator score",
                 *(report.shown_score(total) if total.counted else "-" for total in nodes),
                 style="bold",
             )
@@ -129,7 +130,7 @@ def _print_scores(console: Console, report: Report) -> None:
                 table.add_row(apart, *(str(getattr(total, apart)) for total in totals))
         console.print(table)
     if any(topic.endswith("*") for topic in topics):
-        console.print("* drawn cases, open questions and users' models, reported apart from the scores\n")
+        console.print("* not scored: random cases, cases with no specified answer, and your own models\n")
 
 
 def _fit(names: list[str], width: int) -> list[list[str]]:
@@ -159,9 +160,12 @@ def _print_causes(console: Console, report: Report) -> None:
     shown = max(_CAUSES // max(len(targets), 1), 2)
     for name in targets:
         if causes := [cause for cause in report.causes if cause.target == name]:
-            console.print(printable(f"\nCauses on {name}"), style="bold")
+            console.print(
+                printable(f"\nCauses of failures on {name}, each with a command for its smallest case"), style="bold"
+            )
         for cause in causes[:shown]:
             console.print(f"  {cause_line(cause)}", soft_wrap=True)
             console.print(printable(f"    {cause.command}"), style="dim", soft_wrap=True)
         if rest := causes[shown:]:
-            console.print(f"  The report has {len(rest)} more, with {sum(len(cause.cases) for cause in rest)} cases.")
+            cases = sum(len(cause.cases) for cause in rest)
+            console.print(f"  report.json has {len(rest)} more causes, with {cases} cases.")

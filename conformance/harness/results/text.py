@@ -63,7 +63,7 @@ def gist(result: Result) -> str:
 def without_numbers(message: str) -> str:
     """Its first line, also without temporary paths and the names that an exporter gave to nodes."""
     line = _NODE.sub("NODE", _SCRATCH.sub("FILE", message.partition("\n")[0]))
-    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", line))[:200]
+    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", line))
 
 
 def cause_line(cause: Cause) -> str:

@@ -32,7 +32,7 @@ class Bisection:
             self._prober.forget()
             verdicts = {a for case, (a, _) in pairs.items() if case not in untold}
             raise UsageError(
-                f"The ends agree: {self._builds[0].name} and {self._builds[-1].name} both give "
+                f"{self._builds[0].name} and {self._builds[-1].name} both give "
                 f"{verdicts.pop() if len(verdicts) == 1 else 'the same verdicts'}. There is nothing to bisect: "
                 "move --old earlier or --new later, or check the case and the target."
             )
@@ -58,13 +58,14 @@ class Bisection:
 
     def _end(self, position: int, side: Side) -> Observation:
         build = self._builds[position]
-        seen = self._seen[position] = self._prober.probe(build, self._question.cases, f"{side} end")
+        seen = self._seen[position] = self._prober.probe(build, self._question.cases, f"--{side} build")
         if all(reading.verdict == Verdict.SKIPPED for reading in seen.readings.values()):
             reason = seen.untestable or next(iter(seen.readings.values())).message
-            inward = self._builds[1 if side == "old" else -2].name
+            advice = f"Fix that, or give another --{side}"
+            if len(self._builds) > 2:
+                advice += f", such as {self._builds[1 if side == 'old' else -2].name}"
             raise UsageError(
-                f"The {side} end, {build.name}, cannot be tested: {single_line(reason).rstrip('.')}. "
-                f"Mend that, or give another --{side}{f', such as {inward}' * (len(self._builds) > 2)}."
+                f"The --{side} build, {build.name}, cannot be tested: {single_line(reason).rstrip('.')}. {advice}."
             )
         return seen
 

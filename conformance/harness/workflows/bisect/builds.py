@@ -75,7 +75,7 @@ def between(builds: Sequence[Build], old: End | None, new: End | None, source: s
     if first > last:
         raise UsageError(f"--old, {builds[first].name}, comes after --new, {builds[last].name}. Swap them.")
     if first == last:
-        raise UsageError(f"Both ends are the same build, {builds[first].name}. Give two different builds.")
+        raise UsageError(f"--old and --new are the same build, {builds[first].name}. Give two different builds.")
     return list(builds[first : last + 1])
 
 

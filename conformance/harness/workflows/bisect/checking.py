@@ -51,7 +51,7 @@ def check_here(question: Question, sides: Sides, build: str | None, workers: str
         if status in _NOT_A_COMMAND:
             raise UsageError(f"The shell cannot run --build '{build}'.")
         stop_if_full(Path.cwd())
-        return SKIP, f"cannot be tested: the build ended with status {status}"
+        return SKIP, f"cannot be tested: the --build command exited with status {status}"
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             readings = observe(question, question.cases, current(), None, Path(scratch), workers).readings

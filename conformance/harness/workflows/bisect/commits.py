@@ -87,11 +87,12 @@ def git_commands(question: Question, change: Change) -> list[str]:
             ends[name] = revision(question.package, sighting)
     if lines and (link := _link(question.package, ends["OLD"], ends["NEW"])):
         lines.append(f"echo {link}")
+    if lines:
+        lines.insert(0, "git fetch origin main nightly")
     sides = f" --old-verdict {change.old.verdict} --new-verdict {change.new.verdict}"
     plain = change.old.verdict == Verdict.PASS and change.new.verdict.counts_against
     build = shlex.quote(f"{_SUBMODULES} && {_BUILDS.get(canonicalize_name(question.package), _EDITABLE)}")
     return [
-        *["git fetch origin main nightly"] * bool(lines),
         *lines,
         f"git bisect start {ends['NEW'] or 'NEW_COMMIT'} {ends['OLD'] or 'OLD_COMMIT'}",
         f"git bisect run {question.command(change.case)}{'' if plain else sides} --build {build}",

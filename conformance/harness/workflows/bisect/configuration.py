@@ -35,7 +35,7 @@ def _pip_setting(name: str) -> str | None:
         try:
             parser.read_string(read_text(file))
         except configparser.Error as error:  # its message quotes the line, which may hold a password
-            raise UsageError(f"{file} is not a valid configuration file. Mend it, or pass --index-url.") from error
+            raise UsageError(f"{file} is not a valid configuration file. Fix it, or pass --index-url.") from error
         for section in parser.sections():
             found |= {(section.lower(), key.replace("_", "-")): value for key, value in parser.items(section)}
     variable = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")

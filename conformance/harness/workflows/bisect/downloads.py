@@ -35,7 +35,7 @@ class Downloads:
         try:
             self._network.fetch(build.url, partial(self._receive, build, partial_file))
         except (Refused, Damaged) as error:
-            raise Unavailable(f"its download failed: {error}") from None
+            raise Unavailable(f"the download failed: {error}") from None
         path.parent.mkdir(parents=True, exist_ok=True)
         return partial_file.replace(path)
 

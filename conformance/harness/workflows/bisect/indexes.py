@@ -81,7 +81,7 @@ def builds_of(page: ProjectPage, remote: bool) -> list[Build]:
 
 
 def _yanked(file: DistributionPackage) -> str | None:
-    return f"it was yanked: {file.yanked_reason or 'the index gives no reason'}" if file.is_yanked else None
+    return f"the index has yanked this build: {file.yanked_reason or 'no reason given'}" if file.is_yanked else None
 
 
 def _suits_this_python(file: DistributionPackage) -> bool:

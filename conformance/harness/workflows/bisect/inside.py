@@ -77,7 +77,7 @@ def judge(question: dict[str, Any]) -> list[dict[str, Any]]:
         from conformance.harness.planning.settings import Settings
         from conformance.harness.planning.survey import survey_here
     except Exception as error:
-        raise Unavailable(f"the suite does not import beside it: {describe(error)}") from error
+        raise Unavailable(f"rnn-conformance does not import with this build: {describe(error)}") from error
     workers = worker_count(question.pop("workers"))
     settings = Settings.parse(**question)
     with Scheduler(settings.forks, workers) as scheduler:

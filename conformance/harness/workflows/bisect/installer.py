@@ -31,7 +31,7 @@ def requirements_of(distribution: Distribution, extras: Sequence[str] = ()) -> l
     try:
         listed = [Requirement(text) for text in distribution.requires or []]
     except InvalidRequirement as error:
-        raise Unavailable(f"its metadata is not valid: {error}") from error
+        raise Unavailable(f"the wheel's metadata is not valid: {error}") from error
     return [r for r in listed if not r.marker or any(r.marker.evaluate({"extra": extra}) for extra in ("", *extras))]
 
 
@@ -44,7 +44,7 @@ class Installer:
         finished = self._uv(["--python", python, "--no-deps", "--no-index", "--no-cache", str(wheel)])
         if finished.status != 0:
             stop_if_too_large(wheel, self._scratch)
-            raise Unavailable(f"it cannot be installed: {finished.tail}")
+            raise Unavailable(f"the wheel cannot be installed: {finished.tail}")
 
     def dependencies(self, python: str, path: list[str], package: str) -> list[str]:
         """Add what the build needs and `path` lacks, and return a note on each version that it would not have chosen.
@@ -92,7 +92,7 @@ class Installer:
                     break
         if outages := [error for error in failures if not isinstance(error, Unavailable)]:
             raise Outage(f"Cannot install {names}. {outages[0]}")
-        raise Unavailable(f"it needs {names}, which cannot be installed: {failures[0]}")
+        raise Unavailable(f"the build needs {names}, which cannot be installed: {failures[0]}")
 
     def _take(self, place: Path | str, python: str, wanted: list[Requirement], target: Path | None) -> None:
         """uv knows no Retry-After, and takes a login page for an empty one. So where it fails, we ask for ourselves."""

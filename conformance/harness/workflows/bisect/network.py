@@ -114,7 +114,7 @@ class Network:
             return retrying(self._once, url, read, accept)
         except LoginPage:
             raise Outage(
-                f"A login page, or another web page, came in place of {redacted(url)}. Check the URL, sign in to "
+                f"{redacted(url)} gave a login page, or some other web page. Check the URL, sign in to "
                 "your network or proxy, or put user:password@ in the index's URL."
             ) from None
         except Damaged:

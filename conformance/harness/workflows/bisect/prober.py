@@ -80,5 +80,5 @@ class Prober:
     def _shown(self, observation: Observation, suffix: str = "") -> Observation:
         tally = Counter(reading.verdict for reading in observation.readings.values())
         words = ", ".join(f"{count} {verdict}" if tally.total() > 1 else verdict for verdict, count in tally.items())
-        self._console.print("  " + single_line((words or f"skipped, as {observation.untestable}") + suffix))
+        self._console.print("  " + single_line((words or f"skipped: {observation.untestable}") + suffix))
         return observation

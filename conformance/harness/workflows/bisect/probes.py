@@ -66,11 +66,11 @@ def _confirm(package: str, reply: dict[str, Any], home: Path | None, expected: V
     if got and reply["stated"] and got.public == expected.public:
         return
     if home and not Path(reply["file"]).is_relative_to(home):
-        raise Unavailable(f"another copy was imported in its place, from {os.path.dirname(reply['file'])}")
+        raise Unavailable(f"another copy of {package} was imported, from {os.path.dirname(reply['file'])}")
     if got and reply["stated"]:
         same_release = Version(got.base_version) == Version(expected.base_version)
         if package.lower() == "torch" or not same_release or (got.dev and expected.dev and got.dev != expected.dev):
-            raise Unavailable(f"it imports as version {got}")
+            raise Unavailable(f"{package} imports as version {got}, not {expected}")
 
 
 def _run_script(question: Question, python: str, variables: dict[str, str]) -> Reading:

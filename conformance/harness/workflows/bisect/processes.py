@@ -45,12 +45,13 @@ def ask(python: str, request: dict[str, Any], variables: Mapping[str, str], scra
     except OSError as error:
         if from_full_disk(error):
             raise
-        raise Unavailable(f"its interpreter does not start: {error.strerror}") from error
+        raise Unavailable(f"the build's Python does not start: {error.strerror}") from error
     try:
         return json.loads(replied.read_text(encoding="utf-8"))
     except (OSError, ValueError):
         stop_if_full(scratch)
-        raise Unavailable(f"it does not import: the process {finished.ending}\n{finished.tail}".strip()) from None
+        reason = f"the build does not import: the process {finished.ending}"
+        raise Unavailable(f"{reason}\n{finished.tail}".strip()) from None
 
 
 @dataclass(frozen=True)

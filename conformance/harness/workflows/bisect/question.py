@@ -40,9 +40,7 @@ class Question(BaseModel):
     def checked(self) -> "Question":
         """Find the mistakes that need no torch to be found."""
         if self.script and (self.target or self.cases or self.models or self.shims or self.options):
-            raise UsageError(
-                "--script takes the place of --target, --case, --model, --shim and --option. Give one or the other."
-            )
+            raise UsageError("--script cannot be used with --target, --case, --model, --shim or --option.")
         if not self.script and not (self.target and (self.cases or self.models)):
             raise UsageError("Give --target and --case or --model, or a script of your own with --script.")
         _ = Settings.parse(**self.settings(self.cases)).option_texts
@@ -136,5 +134,5 @@ class Observation(BaseModel):
 
     def reading(self, case: str) -> Reading:
         return self.readings.get(case) or Reading(
-            verdict=Verdict.SKIPPED, message=self.untestable or "it has no such case"
+            verdict=Verdict.SKIPPED, message=self.untestable or "this build has no such case"
         )

@@ -22,7 +22,7 @@ from conformance.harness.workflows.bisect.prober import Prober
 from conformance.harness.workflows.bisect.question import Question
 from conformance.harness.workflows.bisect.sources import Source, find_range
 
-_RESUME = "The same command resumes from the verdicts so far."
+_RESUME = "Run the same command again: it resumes where it stopped."
 
 
 def bisect_builds(

@@ -65,7 +65,7 @@ def _wheels(source: Source, old: End | None, new: End | None, network: Network) 
     if source.wheel_dir:
         found = Range(indexes.read_folder(source.wheel_dir), f"the folder {source.wheel_dir}", folder=source.wheel_dir)
     elif old is None or new is None:
-        raise UsageError("Give both ends, with --old and --new: dates like 2026-01-31, or versions.")
+        raise UsageError("Give both --old and --new, as dates like 2026-01-31 or as versions.")
     else:
         found = _on_indexes(source, _index_urls(source, variant, old, new), variant, network)
     builds = indexes.installable(found.builds, source.package, variant)

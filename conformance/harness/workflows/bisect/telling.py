@@ -16,8 +16,9 @@ from conformance.harness.workflows.bisect.sources import Range
 def outlook(found: Range, repeats: int) -> str:
     builds = found.builds
     return single_line(
-        f"{len(builds)} builds, {builds[0].name} to {builds[-1].name}, from {found.origin}. One change takes up to "
-        f"{most_steps(len(builds))} steps if none is skipped, plus 2 for the ends and {2 * repeats} to confirm."
+        f"{len(builds)} builds, {builds[0].name} to {builds[-1].name}, from {found.origin}. The search tests the "
+        f"oldest and the newest, takes up to {most_steps(len(builds))} steps for each change (more if a build cannot "
+        f"be tested), and confirms it with {2 * repeats} more runs."
     )
 
 
@@ -40,11 +41,11 @@ def _groups(answer: Answer) -> list[list[Change]]:
 
 def _title(answer: Answer, group: list[Change]) -> str:
     change, question = group[0], answer.question
-    subject = (change.case if len(group) == 1 else f"{len(group)} cases") + f" on {question.target}" * bool(
-        question.target
-    )
+    subject = change.case if len(group) == 1 else f"{len(group)} cases"
+    if question.target:
+        subject += f" on {question.target}"
     if change.flaky:
-        return f"{subject}: flaky, so the builds below are not to be trusted"
+        return f"{subject}: flaky. One build gave different verdicts, so the builds below may not be the cause"
     kind = (
         "fixed"
         if change.new.verdict == Verdict.PASS
@@ -64,25 +65,30 @@ def _sides(change: Change) -> list[tuple[str, Sighting]]:
 def _remarks(group: list[Change]) -> list[str]:
     change, lines = group[0], []
     if len(group) > 1:
-        lines.append(f"cases: {', '.join(other.case for other in group)}; the messages are those of the first")
+        lines.append(f"cases: {', '.join(other.case for other in group)}; the messages are from the first case")
     for sighting in change.between:
-        reason = (
-            sighting.message if sighting.verdict == Verdict.SKIPPED else f"it gives a third verdict, {sighting.verdict}"
-        )
+        reason = sighting.message
+        if sighting.verdict != Verdict.SKIPPED:
+            reason = f"its verdict is {sighting.verdict}, which is neither the old nor the new one"
         lines.append(f"untested: {sighting.build}: {reason}")
     if change.missing_days:
         lines.append(f"no nightly on: {', '.join(map(str, change.missing_days))}")
     for _, side in _sides(change):
-        lines += [f"flaky: {side.build} gave {side.verdict}, then {', '.join(side.again)}"] * side.wavers
+        if side.wavers:
+            lines.append(f"flaky: {side.build} gave {side.verdict}, then {', '.join(side.again)}")
         lines += [f"note: with {side.build}, {note}" for note in side.notes]
     return lines
 
 
 def _scope(answer: Answer) -> str:
-    text = f"Probed {len(answer.probed)} of {len(answer.builds)} builds from {answer.source}."
-    text += f" Shims: {', '.join(answer.question.shims)}." * bool(answer.question.shims)
-    text += f" Cases that agree at both ends: {len(answer.unchanged)}." * bool(answer.unchanged)
-    return text + f" Skipped at an end: {', '.join(answer.skipped_at_an_end)}." * bool(answer.skipped_at_an_end)
+    text = f"Tested {len(answer.probed)} of {len(answer.builds)} builds from {answer.source}."
+    if answer.question.shims:
+        text += f" Shims: {', '.join(answer.question.shims)}."
+    if answer.unchanged:
+        text += f" Cases with the same verdict on the oldest and the newest build: {len(answer.unchanged)}."
+    if answer.skipped_at_an_end:
+        text += f" Skipped on the oldest or the newest build: {', '.join(answer.skipped_at_an_end)}."
+    return text
 
 
 def terminal(answer: Answer) -> str:
@@ -94,7 +100,8 @@ def terminal(answer: Answer) -> str:
             lines.append(f"  {label}: {side.build}, commit {side.commit or 'unknown'}: {side.verdict}")
             lines += textwrap.indent(side.message, "    ").splitlines()
         lines += [f"  {single_line(remark)}" for remark in _remarks(group)]
-        lines += [f"  compare: {change.compare}"] * bool(change.compare)
+        if change.compare:
+            lines.append(f"  compare: {change.compare}")
         if not change.flaky:
             lines += [f"  to find the commit, in a checkout of {answer.question.package}:"]
             lines += [f"    {command}" for command in git_commands(answer.question, change)]
@@ -109,10 +116,13 @@ def markdown(answer: Answer) -> str:
         lines += [f"## {plain(_title(answer, group))}", ""]
         rows = [[label, side.build, side.commit or "unknown", side.verdict] for label, side in _sides(change)]
         lines += table(["", "Build", "Commit", "Verdict"], rows)
-        remarks = [*map(plain, _remarks(group)), *[f"compare: {change.compare}"] * bool(change.compare)]
+        remarks = [plain(remark) for remark in _remarks(group)]
+        if change.compare:
+            remarks.append(f"compare: {change.compare}")
         lines += [*(f"- {remark}" for remark in remarks), ""] if remarks else []
         for _, side in _sides(change):
-            lines += [f"With {plain(side.build)}:", "", *fenced(side.message)] * bool(side.message)
+            if side.message:
+                lines += [f"With {plain(side.build)}:", "", *fenced(side.message)]
         if not change.flaky:
             lines += ["To find the commit:", "", *fenced("\n".join(git_commands(answer.question, change)))]
     return printable("\n".join([*lines, plain(f"Found with rnn-conformance {answer.version}. {_scope(answer)}"), ""]))
