@@ -103,7 +103,10 @@ def test_a_module_in_the_working_folder_is_found_from_another(monkeypatch, tmp_p
     ],
 )
 def test_each_package_is_built_in_its_own_way(tmp_path, package, builder, installed):
-    old, new = (Sighting(build=build, verdict=verdict) for build, verdict in (("1.0", "pass"), ("2.0", "wrong")))
+    rest = {"message": "", "commit": None, "again": [], "notes": []}
+    old, new = (
+        Sighting(build=build, verdict=verdict, **rest) for build, verdict in (("1.0", "pass"), ("2.0", "wrong"))
+    )
     change = Change.model_construct(case="rnn/values/gru-uni-l1-f32", old=old, new=new)
     words = shlex.split(git_commands(Question(package=package, target="onnx", cases=[change.case]), change)[-1])
     save(tmp_path / "build/Linux/Release/dist", ("stale.whl", b""))
