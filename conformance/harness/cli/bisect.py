@@ -18,13 +18,9 @@ def bisect(
     script: options.Script = None,
     package: options.Package = "torch",
     index_url: Annotated[str | None, Option(metavar="URL", help="Take builds from this package index.")] = None,
-    variant: Annotated[
-        str | None, Option(metavar="V", help="The kind of torch wheel: cpu (the default), cu132, rocm7.14, xpu, ...")
-    ] = None,
+    variant: Annotated[str | None, Option(metavar="V", help="cpu (the default), cu132, rocm7.14, xpu, ...")] = None,
     wheel_dir: Annotated[Path | None, Option(metavar="DIR", help="Take builds from this folder of wheels.")] = None,
-    python: Annotated[
-        list[str] | None, Option(metavar="EXE", help="A Python with a build installed. Give at least two.")
-    ] = None,
+    python: Annotated[list[str] | None, Option(metavar="EXE", help="A Python that has a build. Repeatable.")] = None,
     shim: options.Shims = None,
     option: options.BackendOptions = None,
     level: options.LevelName = None,
@@ -32,22 +28,16 @@ def bisect(
     seed: options.Seed = None,
     timeout: options.Timeout = None,
     workers: options.Workers = "auto",
-    repeats: Annotated[
-        int, Option(metavar="N", min=1, help="How often to test the two builds found again, to catch flakiness.")
-    ] = 1,
+    repeats: Annotated[int, Option(metavar="N", min=1, help="How often to confirm the answer.")] = 1,
     cache_dir: Annotated[
-        Path | None,
-        Option(metavar="DIR", envvar="RNN_CONFORMANCE_CACHE", help="Where downloads and verdicts are cached."),
+        Path | None, Option(metavar="DIR", envvar="RNN_CONFORMANCE_CACHE", help="Keeps downloads and verdicts.")
     ] = None,
     cache_limit: Annotated[str, Option(metavar="SIZE", help="The most disk space for downloads.")] = "10GB",
     refresh: Annotated[bool, Option("--refresh", help="Ignore cached verdicts.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the builds and the likely steps, and stop.")] = False,
     out: options.OutFolder = None,
 ) -> None:
-    """Find the build that broke or fixed a case.
-
-    Searches nightlies, releases or your own wheels. Exits 0 with an answer, and 1 if the case is flaky.
-    """
+    """Find the build that broke or fixed a case. Exits 0 with an answer, and 1 if the case is flaky."""
     from conformance.harness.workflows.bisect.cache import Cache
     from conformance.harness.workflows.bisect.question import Question
     from conformance.harness.workflows.bisect.session import bisect_builds

@@ -16,13 +16,9 @@ def check(
     model: options.Models = None,
     script: options.Script = None,
     package: options.Package = "torch",
-    build: Annotated[
-        str | None, Option(metavar="COMMAND", help="A shell command that builds the commit. If it fails, exit 125.")
-    ] = None,
+    build: Annotated[str | None, Option(metavar="COMMAND", help="Run this first. If it fails, exit 125.")] = None,
     old_verdict: Annotated[str | None, Option(metavar="V", help="The verdict that exits 0 (default pass).")] = None,
-    new_verdict: Annotated[
-        str | None, Option(metavar="V", help="The verdict that exits 1 (default: any failure).")
-    ] = None,
+    new_verdict: Annotated[str | None, Option(metavar="V", help="The only verdict that exits 1.")] = None,
     shim: options.Shims = None,
     option: options.BackendOptions = None,
     level: options.LevelName = None,
@@ -31,10 +27,7 @@ def check(
     timeout: options.Timeout = None,
     workers: options.Workers = "auto",
 ) -> None:
-    """Test the installed build, for git bisect run.
-
-    Exits 0 for a pass, 1 for a failure, 125 if the build cannot be tested, and 255 for wrong options.
-    """
+    """Test the installed build, for git bisect run. Exits 0: pass, 1: failure, 125: cannot test, 255: bad options."""
     from conformance.harness.workflows.bisect.checking import Sides, check_here
     from conformance.harness.workflows.bisect.question import Question
 

@@ -17,9 +17,7 @@ class Exporter(StrEnum):
 
 def corpus(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or an earlier corpus to replace.")],
-    exporter: Annotated[
-        Exporter, Option(case_sensitive=False, help="Which ONNX exporter of PyTorch to use.")
-    ] = Exporter.DYNAMO,
+    exporter: Annotated[Exporter, Option(case_sensitive=False, help="PyTorch's ONNX exporter.")] = Exporter.DYNAMO,
     opset: Annotated[int | None, Option(metavar="N", min=1, help="The ONNX opset (default: the exporter's).")] = None,
     shim: options.Shims = None,
     case: options.Cases = None,
@@ -30,10 +28,7 @@ def corpus(
     timeout: options.Timeout = None,
     seed: options.Seed = None,
 ) -> None:
-    """Export the cases as ONNX files, to run without torch.
-
-    The folder has the layout of ONNX's backend tests. Use it with `run --corpus`, or on a device and then `judge`.
-    """
+    """Export the cases as ONNX files, to run without torch. The layout is that of ONNX's backend tests."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import printable
     from conformance.harness.workflows.corpus import write_corpus
@@ -57,10 +52,7 @@ def judge(
     update_baseline: options.UpdateBaseline = False,
     out: options.OutFolder = None,
 ) -> None:
-    """Check outputs that a device computed from a corpus.
-
-    Writes report.json, and exits as `run` does.
-    """
+    """Check outputs that a device computed from a corpus. Writes report.json, and exits as `run` does."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.run import run_suite
 

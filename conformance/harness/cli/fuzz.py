@@ -18,10 +18,7 @@ def fuzz(
     seed: Annotated[int | None, Option(metavar="N", help="Repeat the search with this seed (default: random).")] = None,
     out: options.OutFolder = None,
 ) -> None:
-    """Test random RNN programs until one fails.
-
-    Shrinks the failing program and saves it as a case file. Exits 1 if one was found.
-    """
+    """Test random RNN programs until one fails. Shrinks it, saves it as a case file, and exits 1."""
     if not minutes > 0:
         raise UsageError(f"--minutes must be above 0, not {minutes:g}.")
     from conformance.harness.planning.settings import Settings

@@ -23,10 +23,7 @@ def list_things(
     profile: options.Profiles = None,
     level: options.LevelName = None,
 ) -> None:
-    """List the cases, targets, shims or profiles.
-
-    Says why a target or a shim cannot run here. Without --level, lists the cases of the full level.
-    """
+    """List the cases, targets, shims or profiles. Without --level, lists the cases of the full level."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import printable
     from conformance.harness.workflows import listing

@@ -30,10 +30,7 @@ def report(
     form: Annotated[Format, Option("--format", case_sensitive=False, help="What to write.")] = Format.HTML,
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to write (default: standard output).")] = None,
 ) -> None:
-    """Turn report.json into HTML, Markdown or JUnit XML.
-
-    Several reports are shown side by side.
-    """
+    """Turn report.json into HTML, Markdown or JUnit XML. Several reports are shown side by side."""
     from conformance.harness.files import write_atomically
     from conformance.harness.results.pages import FORMATS
     from conformance.harness.results.report import Report
@@ -49,10 +46,7 @@ def report(
 def badge(
     source: OneReport, out: Annotated[Path, Option(metavar="DIR", help="The folder for the badges.")] = Path("badges")
 ) -> None:
-    """Make score badges from a report.
-
-    Writes <target>.svg and a shields.io endpoint <target>.json for each target, and for each profile that it ran whole.
-    """
+    """Make score badges from a report. Each target and whole profile gets an SVG and a shields.io JSON file."""
     from conformance.harness.results.badge import write_badges
     from conformance.harness.results.report import Report
 
@@ -60,10 +54,7 @@ def badge(
 
 
 def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
-    """Show what changed between two reports.
-
-    Exits 1 if a verdict changed, and 2 if a report is incomplete.
-    """
+    """Show what changed between two reports. Exits 1 if a verdict changed, and 2 if a report is incomplete."""
     from conformance.harness.results.changes import additions, changed_settings, changes
     from conformance.harness.results.report import Report
 
@@ -80,9 +71,7 @@ def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, 
     raise Exit(int(bool(groups)))
 
 
-def merge(
-    reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="Where to write the joined report.")]
-) -> None:
+def merge(reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="The joined report.")]) -> None:
     """Join the reports of a run that --shard split up."""
     from conformance.harness.files import is_stream
     from conformance.harness.results import shards

@@ -21,10 +21,7 @@ def repro(
     seed: options.Seed = None,
     timeout: options.Timeout = None,
 ) -> None:
-    """Write a script that shows a failure, for a bug report.
-
-    The script and its data do not need rnn-conformance. Exits 1 if the script does not show the failure.
-    """
+    """Write a standalone script for a bug report. Exits 1 if the script does not show the failure."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import headline, printable
     from conformance.harness.workflows.repro import write_repro

@@ -20,29 +20,22 @@ def run(
     timeout: options.Timeout = None,
     device: options.Device = None,
     seed: options.Seed = None,
-    isolation: Annotated[
-        str | None, Option(metavar="MODE", help="How each case gets its process: fork, or fresh for a new Python.")
-    ] = None,
+    isolation: Annotated[str | None, Option(metavar="MODE", help="fork, or fresh for a new Python per case.")] = None,
     expectations: Annotated[
         Path | None,
-        Option(metavar="PATH", help="A file or folder of PyTorch's known failures, instead of the built-in list."),
+        Option(metavar="PATH", help="Replace the built-in known failures."),
     ] = None,
     option: options.BackendOptions = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Split the run into N parts, and run only part I.")] = None,
     tx: Annotated[list[str] | None, Option(metavar="SPEC", help="A remote pytest-xdist worker. Repeatable.")] = None,
     baseline: options.Baseline = None,
     update_baseline: options.UpdateBaseline = False,
-    corpus: Annotated[
-        Path | None, Option(metavar="DIR", help="Run the ONNX files that `corpus` wrote, instead of exporting.")
-    ] = None,
+    corpus: Annotated[Path | None, Option(metavar="DIR", help="Run the ONNX files that `corpus` wrote.")] = None,
     out: options.OutFolder = None,
     resume: Annotated[bool, Option("--resume", help="Continue the unfinished run in --out.")] = False,
     pdb: Annotated[bool, Option("--pdb", help="Open the debugger at each failure.")] = False,
 ) -> None:
-    """Test compilers or runtimes, and write report.json.
-
-    Exits 0 if every verdict is as expected, 1 if one is not, and 2 for wrong options or a run that could not finish.
-    """
+    """Test compilers or runtimes, and write report.json. Exits 1 on an unexpected verdict, and 2 if the run broke."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.run import run_suite
 

@@ -8,9 +8,7 @@ from conformance.harness.cli import options
 
 
 def try_model(
-    model: Annotated[
-        str, Argument(metavar="FILE.py:FUNCTION", help="A function that returns (model, inputs[, dynamic_shapes]).")
-    ],
+    model: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="Returns (model, inputs[, dynamic_shapes]).")],
     target: options.Targets = None,
     option: options.BackendOptions = None,
     workers: options.Workers = "auto",
@@ -19,10 +17,7 @@ def try_model(
     seed: options.Seed = None,
     out: options.OutFolder = None,
 ) -> None:
-    """Check that your own model compiles and exports right.
-
-    Runs it on each target, without and with shims (patches for PyTorch). Exits 1 if a target fails either way.
-    """
+    """Check that your own model compiles and exports right. Exits 1 if a target fails even with shims."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.trying import session
 

@@ -14,21 +14,14 @@ def validate(
     case: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the claimed cases whose ids match.")] = None,
     level: Annotated[str, Option(metavar="LEVEL", help="The level of the claimed cases.")] = "standard",
     rest: Annotated[str, Option(metavar="LEVEL", help="The level at which to look for breakage.")] = "smoke",
-    frozen: Annotated[
-        int, Option(metavar="N", min=0, help="How many of the suite's programs to check for breakage, per target.")
-    ] = 50,
-    drawn: Annotated[
-        int, Option(metavar="N", min=0, max=10**5, help="How many random programs to check for breakage, per target.")
-    ] = 50,
-    seed: Annotated[int | None, Option(metavar="N", help="The seed that picks the programs (default: random).")] = None,
+    frozen: Annotated[int, Option(metavar="N", min=0, help="The suite's programs to check, per target.")] = 50,
+    drawn: Annotated[int, Option(metavar="N", min=0, max=10**5, help="Random programs to check, per target.")] = 50,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed of the programs (default: random).")] = None,
     workers: options.Workers = "auto",
     timeout: options.Timeout = None,
     device: options.Device = None,
 ) -> None:
-    """Check that shims fix what they claim and break nothing.
-
-    Exits 1 if a shim does not fix a case that it claims, or makes another case worse.
-    """
+    """Check that shims fix what they claim and break nothing. Exits 1 if one does not."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.workflows.validation import Programs, validate_shims
 

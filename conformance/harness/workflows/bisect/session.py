@@ -1,6 +1,5 @@
 """The `bisect` command from start to end: the range, the search, and the files of the answer."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from conformance.harness.errors import UsageError
 from conformance.harness.execution.scheduler import worker_count
 from conformance.harness.files import ensure_writable, sole_writer, write_atomically
+from conformance.harness.processes import interruptible
 from conformance.harness.results.terminal import plain_console
 from conformance.harness.workflows.bisect import telling
 from conformance.harness.workflows.bisect.answer import Answer
@@ -43,7 +43,7 @@ def bisect_builds(
     worker_count(workers)
     console, log = plain_console(soft_wrap=True), plain_console(soft_wrap=True, stderr=True)
     network = Network(log.print)
-    with _resumable(cache), ExitStack() as held:
+    with _resumable(cache), interruptible(), ExitStack() as held:
         found = find_range(source, *ends, network)
         if dry_run:
             console.print(telling.dry_run(found, repeats))
@@ -69,7 +69,6 @@ def bisect_builds(
 @contextmanager
 def _resumable(cache: Cache) -> Iterator[None]:
     """Whatever stops a search becomes one message, without credentials."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
@@ -81,5 +80,3 @@ def _resumable(cache: Cache) -> Iterator[None]:
                 f"another disk. {_RESUME}"
             ) from None
         raise UsageError(redacted(f"{error} {_RESUME}" if isinstance(error, Outage) else str(error))) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
