@@ -21,7 +21,7 @@ def repro(
     seed: options.Seed = None,
     timeout: options.Timeout = None,
 ) -> None:
-    """Write a script, with its data, that shows a failure without this suite. Exits 1 if the script does not."""
+    """Write a standalone script for a bug report. Exits 1 if the script does not show the failure."""
     from conformance.harness.planning.settings import Settings
     from conformance.harness.results.text import headline, printable
     from conformance.harness.workflows.repro import write_repro

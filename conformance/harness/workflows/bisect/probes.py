@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from conformance.harness.children import run_child
 from conformance.harness.errors import DiskFull, Unavailable, UsageError
 from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised
 from conformance.harness.planning.settings import Settings
@@ -13,7 +14,7 @@ from conformance.harness.results.verdicts import Verdict
 from conformance.harness.workflows.bisect.disk import stop_if_full
 from conformance.harness.workflows.bisect.environments import Interpreter
 from conformance.harness.workflows.bisect.network import redacted
-from conformance.harness.workflows.bisect.processes import ask, own_variables, run
+from conformance.harness.workflows.bisect.processes import ask, own_variables
 from conformance.harness.workflows.bisect.question import Observation, Question, Reading
 
 SKIP = 125  # the exit status by which a script, like `check`, says that it cannot tell
@@ -65,21 +66,20 @@ def _confirm(package: str, reply: dict[str, Any], home: Path | None, expected: V
     if got and reply["stated"] and got.public == expected.public:
         return
     if home and not Path(reply["file"]).is_relative_to(home):
-        raise Unavailable(f"another copy was imported in its place, from {os.path.dirname(reply['file'])}")
+        raise Unavailable(f"another copy of {package} was imported, from {os.path.dirname(reply['file'])}")
     if got and reply["stated"]:
         same_release = Version(got.base_version) == Version(expected.base_version)
         if package.lower() == "torch" or not same_release or (got.dev and expected.dev and got.dev != expected.dev):
-            raise Unavailable(f"it imports as version {got}")
+            raise Unavailable(f"{package} imports as version {got}, not {expected}")
 
 
 def _run_script(question: Question, python: str, variables: dict[str, str]) -> Reading:
     assert question.script
     script = os.path.abspath(question.script)
     runners = {".py": [python], ".sh": [] if os.access(script, os.X_OK) else ["bash"]}
+    command = [*runners.get(Path(script).suffix.lower(), []), script]
     try:
-        finished = run(
-            [*runners.get(Path(script).suffix.lower(), []), script], variables, question.timeout or Settings().timeout
-        )
+        finished = run_child(command, env=variables, timeout=question.timeout or Settings().timeout)
     except OSError as error:
         raise UsageError(
             f"Cannot start the script {question.script}: {error.strerror}. Check its first line."
