@@ -46,7 +46,7 @@ def pytest_configure(config: pytest.Config) -> None:
     else:
         wanted = not config.option.help and any(_points_at_suite(config, arg) for arg in config.args)
     if wanted:
-        from conformance.harness.plugin.activate import activate
+        from conformance.harness.runner.plugin.activate import activate
 
         activate(config)
     elif not config.option.help and not hasattr(config, "workerinput"):

@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT
-from conformance.harness.results.report import Result
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Result
+from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT
 
-KERNEL = "tests.honest_kernels:float16_sums"
+KERNEL = "tests.support.honest_kernels:float16_sums"
 WIDE = "rnn/*-f16-*wide-*"
 
 
 def results_of(reference: str, accumulator: str, case: str = WIDE, seed: int = 0) -> Iterator[Result]:
-    from conformance.harness.execution.execute import execute
-    from conformance.harness.planning.selection import choose_targets, select_jobs
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.execution.execute import execute
+    from conformance.harness.runner.planning.selection import choose_targets, select_jobs
+    from conformance.harness.runner.planning.settings import Settings
 
     settings = Settings.parse(target=[reference], case=[case], seed=seed)
     targets = choose_targets(settings)
@@ -43,7 +43,9 @@ def main() -> None:
         share, case = max(((result.error or 0) / (result.limit or 1), result.case) for result in results)
         failures = sum(result.verdict != Verdict.PASS for result in results)
         print_row(accumulator, glob, len(own), len(results), failures, share, case)
-    mutants = {name: each.reference for name, each in import_module("tests.mutants").MUTANTS.items() if each.structural}
+    mutants = {
+        name: each.reference for name, each in import_module("tests.support.mutants").MUTANTS.items() if each.structural
+    }
     caught = [name for name, reference in mutants.items() if is_caught(reference, "f32")]
     lost = [name for name in caught if not is_caught(mutants[name], "f16")]
     print(f"\nThe wide programs catch {len(caught)} of {len(mutants)} faults. The declaration hides: {lost}")

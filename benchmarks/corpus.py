@@ -17,10 +17,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.tables import COMMAND, print_head, print_row, seconds
+from conformance.harness.core.verdicts import Verdict
 from conformance.harness.corpus.adapters import find_runtime, spelled_out
 from conformance.harness.corpus.manifest import folder_of
-from conformance.harness.results.report import Report
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.report.report import Report
 
 
 def measured(*arguments: object) -> tuple[float, int]:

@@ -7,16 +7,16 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT
+from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT
 
 os.environ.update(CASE_ENVIRONMENT)
 
 import torch
 
-from conformance.harness import compat
-from conformance.harness.results.globs import matches
-from conformance.harness.spec.catalog import catalog
-from conformance.harness.targets.arrays import to_array
+from conformance.harness.cases.catalog import catalog
+from conformance.harness.report.globs import matches
+from conformance.harness.system import compat
+from conformance.harness.targets.routes.arrays import to_array
 
 
 def eager(model: torch.nn.Module, inputs: Any) -> None:

@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.apart import apart
-from conformance.harness.execution.jobs import Job
-from conformance.harness.execution.scheduler import Scheduler, worker_count
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.report import Result
-from conformance.harness.results.text import headline
-from conformance.harness.results.verdicts import Verdict
-from conformance.harness.workflows.harm import Inquiry, chosen_programs
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Result
+from conformance.harness.report.text import headline
+from conformance.harness.runner.execution.child_call import call_in_child
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.workflows.harm import HarmSearch, chosen_programs
 
 TARGETS = ["compile", "export", "export-core", "onnx", "inductor"]
 
@@ -29,7 +29,7 @@ def main() -> int:
     parser.add_argument("--target", action="append")
     arguments = parser.parse_args()
     settings = Settings.parse(target=arguments.target or TARGETS, seed=arguments.seed)
-    jobs = apart(chosen_programs, settings, 0, arguments.drawn, seconds=settings.timeout + arguments.drawn)
+    jobs = call_in_child(chosen_programs, settings, 0, arguments.drawn, seconds=settings.timeout + arguments.drawn)
     passes: Counter[str] = Counter()
     with Scheduler(settings.forks, worker_count(arguments.n)) as scheduler:
 
@@ -41,7 +41,7 @@ def main() -> int:
                     print(f"shims {shims}: {headline(result)}: {result.message[:400]!r}", file=sys.stderr)
             return results
 
-        inquiry, harmed = Inquiry(["all"], ["all"], settings, run_under), []
+        inquiry, harmed = HarmSearch(["all"], ["all"], settings, run_under), []
         print_head("Target", "Programs", "Pass with shims", "Harmed")
         for target in dict.fromkeys(job.target for job in jobs):
             own = [job for job in jobs if job.target == target]

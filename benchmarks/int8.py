@@ -8,15 +8,15 @@ import statistics
 from importlib import import_module
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT
-from conformance.harness.results.report import Result
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Result
+from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT
 
 
 def results_of(reference: str, **selection: object) -> list[Result]:
-    from conformance.harness.execution.execute import execute
-    from conformance.harness.planning.selection import choose_targets, select_jobs
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.execution.execute import execute
+    from conformance.harness.runner.planning.selection import choose_targets, select_jobs
+    from conformance.harness.runner.planning.settings import Settings
 
     settings = Settings.parse(target=[reference], **selection)
     targets = choose_targets(settings)
@@ -28,14 +28,14 @@ def results_of(reference: str, **selection: object) -> list[Result]:
 def main() -> None:
     os.environ.update(CASE_ENVIRONMENT)
     print_head("Kernel", "Cases", "Failures", "Median error, eps", "99th percentile", "Largest")
-    for reference in import_module("tests.honest_kernels").INT8_KERNELS:
+    for reference in import_module("tests.support.honest_kernels").INT8_KERNELS:
         results = results_of(reference, profile=["float32-inference"])
         errors = sorted(result.error or 0 for result in results)
         failed = [result for result in results if result.verdict != Verdict.PASS]
         figures = statistics.median(errors), errors[len(errors) * 99 // 100], errors[-1]
         print_row(results[0].target, len(results), len(failed), *figures)
         print(*(f"{result.case}: {result.message.splitlines()[0]}" for result in failed), sep="\n")
-    mutants = {name: each for name, each in import_module("tests.mutants").MUTANTS.items() if each.structural}
+    mutants = {name: each for name, each in import_module("tests.support.mutants").MUTANTS.items() if each.structural}
     for name, mutant in mutants.items():
         wrong = [result for result in results_of(mutant.reference, level="smoke") if result.verdict == Verdict.WRONG]
         print(name, f"{max(result.error or float('inf') for result in wrong):.3g} eps" if wrong else "escapes")

@@ -15,10 +15,10 @@ from collections import defaultdict
 from importlib import import_module
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT
-from conformance.harness.results.report import Result
-from conformance.harness.results.text import headline
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Result
+from conformance.harness.report.text import headline
+from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT
 
 
 def main() -> int:
@@ -31,11 +31,11 @@ def main() -> int:
     arguments = parser.parse_args()
     os.environ.update(CASE_ENVIRONMENT)
 
-    from conformance.harness.execution.execute import execute
-    from conformance.harness.planning.selection import choose_targets, select_jobs
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.execution.execute import execute
+    from conformance.harness.runner.planning.selection import choose_targets, select_jobs
+    from conformance.harness.runner.planning.settings import Settings
 
-    targets = arguments.target or ["eager", *import_module("tests.honest_kernels").HONEST_KERNELS]
+    targets = arguments.target or ["eager", *import_module("tests.support.honest_kernels").HONEST_KERNELS]
     settings = Settings.parse(target=targets, case=[arguments.case])
     jobs = select_jobs(settings, choose_targets(settings))
     places = {case: place for place, case in enumerate(dict.fromkeys(job.case for job in jobs))}

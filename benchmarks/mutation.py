@@ -1,4 +1,4 @@
-"""The mutation score: for each faulty target in tests/mutants/, the first case that gives it `wrong`.
+"""The mutation score: for each faulty target in tests/support/mutants/, the first case that gives it `wrong`.
 
 Prints the table of docs/mutation.md. Run it from the root of a checkout: python -m benchmarks.mutation
 """
@@ -7,11 +7,11 @@ import sys
 from importlib import import_module
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.isolation import Isolator
-from conformance.harness.planning.selection import choose_targets, select_jobs
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.globs import matches
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.globs import matches
+from conformance.harness.runner.execution.isolation import Isolator
+from conformance.harness.runner.planning.selection import choose_targets, select_jobs
+from conformance.harness.runner.planning.settings import Settings
 
 
 def first_catch(isolator: Isolator, reference: str, level: str, likely: str) -> str | None:
@@ -22,7 +22,7 @@ def first_catch(isolator: Isolator, reference: str, level: str, likely: str) -> 
 
 
 def main() -> int:
-    package, missed = import_module("tests.mutants"), 0
+    package, missed = import_module("tests.support.mutants"), 0
     mutants = package.MUTANTS
     print_head("Family", "Fault", "Structural", "Level", "Caught by")
     with Isolator(Settings().forks) as isolator:

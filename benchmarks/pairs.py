@@ -2,7 +2,7 @@
 
     python -m benchmarks.pairs FOLDER [--faults 14] [--pairs 30] [--seed 0]
 
-Faults of tests/mutants are drawn, and each runs the standard level's scored cases of at most 24 steps. Pairs of them
+Faulty targets are drawn, and each runs the standard level's scored cases of at most 24 steps. Pairs of them
 then run in one target, on the cases that either fails. All run in this process, which halves the time. FOLDER keeps the
 results, and those that it has are used.
 
@@ -19,14 +19,14 @@ from random import Random
 import torch
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.execution.execute import execute
-from conformance.harness.planning.plan import make_plan
-from conformance.harness.planning.selection import steps_of
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.causes import causes_of
-from conformance.harness.results.report import Report
-from conformance.harness.results.verdicts import Stage, Verdict
-from conformance.harness.spec.catalog import catalog
+from conformance.harness.cases.catalog import catalog
+from conformance.harness.core.verdicts import Stage, Verdict
+from conformance.harness.report.causes import causes_of
+from conformance.harness.report.report import Report
+from conformance.harness.runner.execution.execute import execute
+from conformance.harness.runner.planning.plan import make_plan
+from conformance.harness.runner.planning.selection import steps_of
+from conformance.harness.runner.planning.settings import Settings
 
 MOST_STEPS = 24
 
@@ -38,7 +38,7 @@ def failures(report: Report) -> set[str]:
 class Runs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._plan = make_plan(Settings.parse(target=["tests.mutants:honest"]))
+        self._plan = make_plan(Settings.parse(target=["tests.support.mutants:honest"]))
         self._jobs = [job for job in self._plan.jobs if job.scored and steps_of(catalog()[job.case]) <= MOST_STEPS]
 
     def report(self, name: str, reference: str, only: set[str] | None = None) -> Report:
@@ -62,7 +62,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    mutants, random = import_module("tests.mutants").MUTANTS, Random(arguments.seed)
+    mutants, random = import_module("tests.support.mutants").MUTANTS, Random(arguments.seed)
     rows: list[tuple[int, int, int]] = []
     torch.set_num_threads(1)
     runs = Runs(arguments.folder)
@@ -73,7 +73,7 @@ def main() -> None:
     for pair in random.sample(pairs := list(itertools.combinations(alone, 2)), len(pairs)):
         one, other = (failures(alone[name]) for name in pair)
         if one - other and other - one and len(rows) < arguments.pairs:
-            both = runs.report("+".join(pair), f"tests.mutants.pairs:{'+'.join(pair)}", one | other)
+            both = runs.report("+".join(pair), f"tests.support.mutants.pairs:{'+'.join(pair)}", one | other)
             if failures(both) - one and failures(both) - other:
                 causes = [cause for cause in causes_of(both) if cause.verdict.counts_against]
                 mixed = [cause for cause in causes if not (set(cause.cases) <= one or set(cause.cases) <= other)]

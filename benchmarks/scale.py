@@ -11,7 +11,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from benchmarks.tables import COMMAND, print_head, print_row, seconds, timed
-from conformance.harness.results.report import Report, Shard
+from conformance.harness.report.report import Report, Shard
 
 SHARDS, FACTORS = 4, (1, 10)
 

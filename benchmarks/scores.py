@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.results.report import Report, operator_score, score
+from conformance.harness.report.report import Report, operator_score, score
 
 
 def main(paths: list[str]) -> None:

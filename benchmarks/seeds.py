@@ -16,17 +16,17 @@ from collections import Counter
 from typing import Any
 from unittest import mock
 
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
-from conformance.harness.execution.jobs import Job
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.text import headline
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.text import headline
+from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT, Isolator
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.planning.settings import Settings
 
 
 def suspects(job: Job, seeds: int) -> list[Job]:
-    from conformance.harness.execution.execute import execute
-    from conformance.harness.targets.compile import CompileTarget
-    from conformance.harness.targets.export import Export
+    from conformance.harness.runner.execution.execute import execute
+    from conformance.harness.targets.routes.compile import CompileTarget
+    from conformance.harness.targets.routes.export import Export
 
     export = Export.build_dynamic
     programs: dict[str, Any] = {}
@@ -55,8 +55,8 @@ def main() -> int:
     arguments = parser.parse_args()
     os.environ.update(CASE_ENVIRONMENT)
 
-    from conformance.harness.execution.warming import lineage, warm_up
-    from conformance.harness.planning.plan import make_plan
+    from conformance.harness.runner.execution.warming import lineage, warm_up
+    from conformance.harness.runner.planning.plan import make_plan
 
     plan = make_plan(Settings.parse(target=arguments.target or ["eager", "export", "compile"], case=arguments.case))
     jobs = [

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.tables import COMMAND, print_head, print_row, timed
-from conformance.harness.results.report import Report
+from conformance.harness.report.report import Report
 
 TARGETS = [f"--target={name}" for name in ("eager", "compile", "export", "onnx")]
 MATRIX = "rnn/values/*"

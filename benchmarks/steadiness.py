@@ -19,8 +19,8 @@ import psutil
 import pytest
 
 from benchmarks.tables import print_head, print_row
-from conformance.harness.results.report import Report
-from conformance.harness.results.text import headline
+from conformance.harness.report.report import Report
+from conformance.harness.report.text import headline
 
 WORKERS = {"two": 2, "one": 1, "none": 0, "load": 2, "avx2": 2}
 ROWS = {

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from conformance.harness.results.markdown import table
+from conformance.harness.report.markdown import table
 
 COMMAND = [sys.executable, "-m", "conformance"]
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from conformance import shims
-    from conformance.harness.targets.base import Target
-    from conformance.harness.targets.compile import compile_target
-    from conformance.harness.targets.export import export_target
-    from conformance.harness.targets.onnx import onnx_target
+    from conformance.harness.targets.routes.base import Target
+    from conformance.harness.targets.routes.compile import compile_target
+    from conformance.harness.targets.routes.export import export_target
+    from conformance.harness.targets.routes.onnx import onnx_target
 
 __version__ = "0.1.0"
 __all__ = ["Target", "compile_target", "export_target", "onnx_target", "shims"]

@@ -10,14 +10,14 @@ import pytest
 import torch
 
 from conformance.harness.cli.main import main
-from conformance.harness.execution.isolation import Isolator
-from conformance.harness.execution.jobs import Job
-from conformance.harness.planning.selection import choose_targets, select_jobs
-from conformance.harness.planning.settings import Settings
+from conformance.harness.runner.execution.isolation import Isolator
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.planning.selection import choose_targets, select_jobs
+from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.targets.registry import BUILTIN, resolve
 
 TESTS = Path(__file__).parent
-ROOT = TESTS.parent
+ROOT, SUPPORT = TESTS.parent, TESTS / "support"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # One cache for all the runs that tests start: each would otherwise compile the same headers.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.join(tempfile.gettempdir(), "inductor-for-rnn-tests"))
@@ -110,4 +110,4 @@ def verdict(isolator):
 
 
 def adapter(name, file="adapters"):
-    return f"{TESTS / file}.py:{name}"
+    return f"{SUPPORT / file}.py:{name}"

@@ -11,11 +11,11 @@ from unittest import mock
 
 import torch
 
-from conformance.harness.results.outcome import Outcome
-from conformance.harness.spec.case import Case, Need
-from conformance.harness.spec.catalog import catalog
-from conformance.harness.targets.base import Target
+from conformance.harness.cases.case import Case, Need
+from conformance.harness.cases.catalog import catalog
+from conformance.harness.core.failure import Outcome
 from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.routes.base import Target
 from conformance.harness.targets.subject import Subject
 from conformance.rnn import test_graph
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from conformance.harness.files import write_atomically
+from conformance.harness.system.files import write_atomically
 from conformance.operators.axes import SCORED, objection
 from conformance.operators.nodes import COVER, Node, frozen_nodes
 from tools.covering import Axes, Row, cover

@@ -3,11 +3,11 @@
 A case that has a profile keeps it.
 """
 
-from conformance.harness.files import write_atomically
-from conformance.harness.results import editions
-from conformance.harness.results.profiles import COMBINED, PLAIN
-from conformance.harness.spec.case import Case, Need
-from conformance.harness.spec.catalog import catalog
+from conformance.harness.cases.case import Case, Need
+from conformance.harness.cases.catalog import catalog
+from conformance.harness.report import editions
+from conformance.harness.report.profiles import COMBINED, PLAIN
+from conformance.harness.system.files import write_atomically
 
 _APART = {Need.ONNX_FILE: "onnx-operators", Need.KERNELS: "meta-kernels"}
 _APART |= dict.fromkeys([Need.GRAPH, Need.ATEN_GRAPH, Need.ONNX_GRAPH], "graphs")

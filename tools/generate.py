@@ -8,13 +8,13 @@ from itertools import groupby
 from pathlib import Path
 from sys import modules
 
-from conformance.harness.files import read_text, read_toml, validated, write_atomically
-from conformance.harness.planning.selection import choose_targets, select_jobs
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.expectations import SHIPPED, ExpectationFile
-from conformance.harness.results.markdown import table
-from conformance.harness.results.report import Report
-from conformance.harness.spec.catalog import catalog
+from conformance.harness.cases.catalog import catalog
+from conformance.harness.report.expectations import SHIPPED, ExpectationFile
+from conformance.harness.report.markdown import table
+from conformance.harness.report.report import Report
+from conformance.harness.runner.planning.selection import choose_targets, select_jobs
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import read_text, read_toml, validated, write_atomically
 from tools.scoreboard_page import pages
 
 ROOT = Path(__file__).resolve().parent.parent

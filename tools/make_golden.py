@@ -8,10 +8,10 @@ import json
 import onnxruntime
 import torch
 
-from conformance.harness.files import FIXTURES, write_atomically
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.config import Config
-from conformance.harness.spec.trees import leaves
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.config import Config
+from conformance.harness.cases.trees import leaves
+from conformance.harness.system.files import FIXTURES, write_atomically
 from conformance.harness.targets.registry import BUILTIN
 
 SIZES = "t4-b2-i1-h3"

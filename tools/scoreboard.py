@@ -13,14 +13,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from conformance.harness.errors import UsageError
-from conformance.harness.execution.scheduler import worker_count
-from conformance.harness.files import write_atomically
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.causes import causes_of
-from conformance.harness.results.profiles import PROFILES, profile_scores
-from conformance.harness.results.report import Cause, Report
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.errors import UsageError
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.causes import causes_of
+from conformance.harness.report.profiles import PROFILES, profile_scores
+from conformance.harness.report.report import Cause, Report
+from conformance.harness.runner.execution.scheduler import worker_count
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import write_atomically
 from conformance.harness.targets.registry import resolve
 from conformance.harness.workflows.repro import write_repro
 from tools.scoreboard_page import DATA, Board, Entry, Fault, Standing, pages

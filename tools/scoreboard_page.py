@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from conformance.harness.results.markdown import table
-from conformance.harness.results.profiles import PROFILES
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.markdown import table
+from conformance.harness.report.profiles import PROFILES
 from conformance.harness.targets.registry import by_name, resolve
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from .deferred import DeferredChecks
 from .modules import on_indices, rnn_modules
-from .witness import Witness
 
 _DELEGATE = "executorch_call_delegate"
 # Operators that move, pick, make or convert values, or steer other nodes. Any other may be work.
@@ -18,7 +18,7 @@ _GLUE = re.compile(
 )
 
 
-class Delegate(Witness):
+class Delegate(DeferredChecks):
     """For `export_target(name, delegate.lower, evidence=delegate.evidence)`.
 
     `partitioner(**options)` makes a partitioner, or a list of them. `lowering` goes to `to_edge_transform_and_lower`.

@@ -6,15 +6,15 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .deferred import DeferredChecks
 from .onnx_nodes import Executed, read_profile, rnn_arithmetic
 from .sessions import CPU, Run, fell_back, never_got, one_thread, runner
-from .witness import Witness
 
 # CUDA's provider rounds float32 operands to TF32 unless it is told not to, which no float32 limit allows.
 _DEFAULTS = {"CUDAExecutionProvider": {"use_tf32": 0}}
 
 
-class ExecutionProvider(Witness):
+class ExecutionProvider(DeferredChecks):
     """For `onnx_target(name, provider.load, evidence=provider.evidence)`.
 
     `options` are the provider's own. `configure` may change the `SessionOptions` of each session.

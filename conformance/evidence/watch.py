@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+from .deferred import Check, forget_all
 from .sessions import CPU, fell_back, never_got
-from .witness import Check, forget_all
 
 _FALLEN_BACK_TO = (CPU, "CUDAExecutionProvider")  # the second from TensorRT
 

@@ -1,6 +1,6 @@
 """What the guards suite shares."""
 
-from conformance.harness.results.outcome import require
+from conformance.harness.core.failure import require
 from conformance.harness.targets.subject import Compiler
 
 #: `torch.compile(model)` as a newcomer types it.

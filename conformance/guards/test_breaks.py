@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from conformance.guards.common import OUT_OF_THE_BOX
-from conformance.harness.kit import Case, Holder, Need, Oracle, cases, check_call, check_step, each_kind, require
+from conformance.kit import Case, Holder, Need, Oracle, cases, check_call, check_step, each_kind, require
 
 
 class Sandwich(Holder):

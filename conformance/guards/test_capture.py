@@ -1,8 +1,8 @@
 """Capture with torch.compile's settings as they come, without `allow_rnn`."""
 
 from conformance.guards.common import OUT_OF_THE_BOX, require_graphs
-from conformance.harness.kit import KINDS, Need, Oracle, cases, check_call, each_kind
-from conformance.harness.spec.layers import Flattens
+from conformance.harness.cases.layers import Flattens
+from conformance.kit import KINDS, Need, Oracle, cases, check_call, each_kind
 
 
 @cases(each_kind(main=KINDS, native=["gru"], smoke=["gru"], length=2), needs=Need.DYNAMO)

@@ -1,6 +1,6 @@
 """Module hooks."""
 
-from conformance.harness.kit import Need, Oracle, cases, check_call, check_values, each_kind
+from conformance.kit import Need, Oracle, cases, check_call, check_values, each_kind
 
 SMALL = {"length": 2, "given_state": False}
 

@@ -3,7 +3,7 @@
 import torch
 
 from conformance.guards.common import require_graphs
-from conformance.harness.kit import Holder, Need, Oracle, cases, check_call, each_kind
+from conformance.kit import Holder, Need, Oracle, cases, check_call, each_kind
 
 SMALL = {"length": 2, "given_state": False}
 

@@ -1,7 +1,7 @@
 """The number of compilations settles."""
 
 from conformance.guards.common import require_graphs
-from conformance.harness.kit import Need, Oracle, cases, check_call, each_kind
+from conformance.kit import Need, Oracle, cases, check_call, each_kind
 
 
 def check_sizes(case, target, axis, sizes):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations
 
-from conformance.harness.kit import Need, Oracle, cases, check_call, each_kind, rotating
+from conformance.kit import Need, Oracle, cases, check_call, each_kind, rotating
 
 # Each change may return the options under which the next inputs must be drawn.
 

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from conformance.guards.common import require_graphs
-from conformance.harness import compat
-from conformance.harness.kit import Holder, Need, Oracle, cases, check_call, each_kind, require
+from conformance.harness.system import compat
+from conformance.kit import Holder, Need, Oracle, cases, check_call, each_kind, require
 
 SMALL = {"length": 2, "given_state": False}
 

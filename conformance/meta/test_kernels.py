@@ -3,7 +3,7 @@
 import torch
 from parameterized import parameterized
 
-from conformance.harness.kit import Need, Stage, attempt, cases
+from conformance.kit import Need, Stage, attempt, cases
 from conformance.meta.agreement import call, converted, faking, require_agreement, require_symbolic
 from conformance.meta.samples import OPERATORS
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from conformance.harness.kit import (
+from conformance.kit import (
     Need,
     Oracle,
     Stage,

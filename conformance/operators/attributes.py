@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.harness.spec.onnx_equations import DEFAULT_ACTIVATIONS, INPUTS, OUTPUTS, PASSES
+from conformance.harness.cases.onnx_equations import DEFAULT_ACTIVATIONS, INPUTS, OUTPUTS, PASSES
 from conformance.operators.axes import SIZES, parameters
 from conformance.operators.nodes import Node
 

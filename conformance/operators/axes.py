@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from conformance.harness.spec.onnx_equations import ACTIVATIONS
+from conformance.harness.cases.onnx_equations import ACTIVATIONS
 
 
 class Size(NamedTuple):

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from conformance.harness.spec.onnx_equations import INPUTS, OUTPUTS, PASSES, operand_shapes
+from conformance.harness.cases.onnx_equations import INPUTS, OUTPUTS, PASSES, operand_shapes
 from conformance.operators.attributes import attributes_of, inputs_of, outputs_of
 from conformance.operators.axes import SIZES
-from conformance.operators.drawing import Arrays, Call
 from conformance.operators.nodes import Node
+from conformance.operators.random_inputs import Arrays, NodeCall
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -16,7 +16,7 @@ _IR_VERSIONS = {7: 4, 14: 7, 22: 10}
 _TYPES = {"float16": "FLOAT16", "float32": "FLOAT", "float64": "DOUBLE", "bfloat16": "BFLOAT16"}
 
 
-def model_of(node: Node, constants: Arrays, call: Call) -> "ModelProto":
+def model_of(node: Node, constants: Arrays, call: NodeCall) -> "ModelProto":
     from onnx import TensorProto, helper
 
     sizes: dict[str, Any] = SIZES[node.size]._asdict()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from conformance.harness.files import FIXTURES, read_text
+from conformance.harness.system.files import FIXTURES, read_text
 from conformance.operators.axes import APPLIES, UNCLEAR, WORDS, ask, objection
 
 COVER = FIXTURES / "covers" / "operators.txt"

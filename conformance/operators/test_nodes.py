@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from conformance.harness.kit import Case, Config, Need, Truth, assert_conforms, cases
-from conformance.harness.spec.config import DTYPES, dtype_name
-from conformance.harness.targets.arrays import to_tensor
-from conformance.harness.targets.onnx import OnnxFile
-from conformance.operators.drawing import draw
+from conformance.harness.cases.config import DTYPES, dtype_name
+from conformance.harness.targets.routes.arrays import to_tensor
+from conformance.harness.targets.routes.onnx import OnnxFile
+from conformance.kit import Case, Config, Expected, Need, cases, check_result
 from conformance.operators.graphs import model_of
 from conformance.operators.nodes import frozen_nodes
+from conformance.operators.random_inputs import draw
 
 PRECISIONS = {dtype_name(dtype): label for label, dtype in DTYPES.items()}
 SMOKE = ("gru-bi", "lstm-reverse", "lstm-forward-peepholes", "rnn-forward-relu")
@@ -39,5 +39,5 @@ def test_nodes(case, target, node):
     example = [to_tensor(array.copy()) for array in calls[0].inputs]
     built = target.load(OnnxFile(path, calls[0].names, folder, example, exported=False), case.device)
     for number, call in enumerate(calls, 1):
-        truth = Truth(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
-        assert_conforms(built(*map(to_tensor, call.inputs)), truth, f"call {number}")
+        truth = Expected(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
+        check_result(built(*map(to_tensor, call.inputs)), truth, f"call {number}")

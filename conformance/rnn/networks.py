@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.spec.packing import Pack, Unpack
+from conformance.harness.cases.packing import Pack, Unpack
 
 FEATURES, VOCABULARY = 7, 13
 

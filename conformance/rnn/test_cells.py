@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from conformance.harness.kit import (
+from conformance.kit import (
     CELL_KINDS,
     Holder,
     Need,

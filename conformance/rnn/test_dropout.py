@@ -5,13 +5,15 @@ import math
 
 import torch
 
-from conformance.harness.kit import (
+from conformance.harness.cases.check import tolerance
+from conformance.harness.core.compare import FLOOR
+from conformance.kit import (
     KINDS,
     Need,
     Oracle,
-    assert_conforms,
     cases,
     check_backward,
+    check_result,
     check_values,
     draw_cotangents,
     each_kind,
@@ -19,8 +21,6 @@ from conformance.harness.kit import (
     require,
     with_grad,
 )
-from conformance.harness.results.comparison import FLOOR
-from conformance.harness.spec.compare import tolerance
 
 # Four features leave 16 masks a row to try. The rate is not a half, so that keeping and dropping can be told apart.
 SMALL = {"layers": 2, "hidden_size": 4, "batch": 256, "length": 2, "dropout": 0.3}
@@ -64,7 +64,7 @@ class MaskFinder(Oracle):
         self.module.rnn.keep_mask = self.mask
 
     def account_for(self, results, inputs):
-        assert_conforms(results, self(*inputs), values=False)
+        check_result(results, self(*inputs), values=False)
         output, rows = leaves(results)[0].detach().cpu(), torch.arange(self.mask.shape[1])
         candidates = torch.tensor(list(itertools.product((0.0, 1.0), repeat=self.mask.shape[2])), dtype=torch.float64)
         self.sure = torch.ones(len(rows), dtype=torch.bool)
@@ -103,7 +103,7 @@ class MaskFinder(Oracle):
 def call_and_recover_mask(built, oracle, inputs):
     results = built(*inputs)
     truth = oracle.account_for(results, inputs)
-    assert_conforms(results, truth, "no dropout mask between the layers explains the result")
+    check_result(results, truth, "no dropout mask between the layers explains the result")
     return results, oracle.mask.clone()
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from conformance.harness.kit import KINDS, Holder, Need, Oracle, cases, check_step, check_values, each_kind, with_grad
+from conformance.kit import KINDS, Holder, Need, Oracle, cases, check_step, check_values, each_kind, with_grad
 
 RERUNS = {"length": (2, 9, 1), "batch": (3, 17, 1)}
 

@@ -4,14 +4,14 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from conformance.harness.kit import (
+from conformance.kit import (
     Need,
     Oracle,
-    assert_conforms,
     away_from_kinks,
     cases,
     check_backward,
     check_gradients,
+    check_result,
     check_step,
     draw_cotangents,
     each_kind,
@@ -87,7 +87,7 @@ def test_interleaved(case, target):
     passes = [(inputs, built(*inputs)) for inputs in draws]
     for inputs, results in passes:
         truth = oracle(*inputs)
-        assert_conforms(results, truth)
+        check_result(results, truth)
         for retain in (True, False):
             check_backward(built, oracle, results, inputs, draw_cotangents(case, truth.values), retain_graph=retain)
 
@@ -101,10 +101,10 @@ def test_scaled(case, target):
     for scale in (2.0**16, 2.0**-30):
         inputs = away_from_kinks(oracle, _draw(case), case.config.dtype)
         truth, results = oracle(*inputs), built(*inputs)
-        assert_conforms(results, truth)
+        check_result(results, truth)
         cotangents = draw_cotangents(case, truth.values)
         found = built.gradients(results, inputs, [scale * weight for weight in cotangents], oracle.sources(inputs))
-        assert_conforms(tuple(g / scale for g in found), oracle.gradients(inputs, cotangents), f"loss x {scale:g}")
+        check_result(tuple(g / scale for g in found), oracle.gradients(inputs, cotangents), f"loss x {scale:g}")
 
 
 @cases(each_kind(main=["tanh", "lstm"], length=2), needs=Need.GRADIENTS | Need.LIVE)

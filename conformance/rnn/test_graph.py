@@ -2,7 +2,7 @@
 
 import expecttest
 
-from conformance.harness.kit import CELL_KINDS, Need, cases, check_values, each_kind, require
+from conformance.kit import CELL_KINDS, Need, cases, check_values, each_kind, require
 
 
 def require_snapshot(nodes, snapshot):

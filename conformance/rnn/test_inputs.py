@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from conformance.harness.kit import (
+from conformance.kit import (
     CELL_KINDS,
     Need,
     Oracle,

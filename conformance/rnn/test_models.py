@@ -2,15 +2,15 @@
 
 import torch
 
-from conformance.harness.kit import (
+from conformance.kit import (
     Case,
     Config,
     Need,
     Oracle,
     Tier,
-    assert_conforms,
     cases,
     check_gradients,
+    check_result,
     check_values,
     leaves,
     with_grad,
@@ -100,5 +100,5 @@ def test_detector(case, target):
         samples = case.randn(5, 8)
         truth = oracle(samples, state)
         results = built(samples, state)
-        assert_conforms(results, truth, f"chunk {chunk + 1}")
+        check_result(results, truth, f"chunk {chunk + 1}")
         state = leaves(results)[1]

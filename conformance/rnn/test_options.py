@@ -4,16 +4,16 @@ import itertools
 
 import torch
 
-from conformance.harness.kit import (
+from conformance.kit import (
     KINDS,
     Case,
     Config,
+    Expected,
     Need,
     Oracle,
     Tier,
-    Truth,
-    assert_conforms,
     cases,
+    check_result,
     check_values,
     each_kind,
     leaves,
@@ -173,8 +173,8 @@ def test_nan_isolated(case, target):
     truth = oracle(*inputs)
     built = check_values(target, model, case.inputs(), case.inputs())
     got = tuple(tensor[:, others] for tensor in leaves(built(*inputs)))
-    assert_conforms(got, Truth(tuple(t[:, others] for t in leaves(truth.values)), truth.dtype, truth.names))
-    assert_conforms(built(*clean), oracle(*clean), "in the call after the NaN")
+    check_result(got, Expected(tuple(t[:, others] for t in leaves(truth.values)), truth.dtype, truth.names))
+    check_result(built(*clean), oracle(*clean), "in the call after the NaN")
 
 
 @cases(each_kind(main=["relu", "gru", "lstm"]), axes={"values": "nonfinite"})

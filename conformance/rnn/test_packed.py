@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
-from conformance.harness.kit import (
+from conformance.kit import (
     CELL_KINDS,
     KINDS,
     Holder,

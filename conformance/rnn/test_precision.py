@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from conformance.harness.kit import Need, Oracle, cases, check_call, check_values, each_kind, leaves, skip
+from conformance.kit import Need, Oracle, cases, check_call, check_values, each_kind, leaves, skip
 
 
 class Autocast(nn.Module):

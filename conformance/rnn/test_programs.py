@@ -1,8 +1,8 @@
 """Generated programs: a frozen cover of the grammar, in which any three features meet."""
 
-from conformance.harness.kit import cases
-from conformance.harness.spec.frozen import program_case, read_cover
-from conformance.harness.targets.scripts import play
+from conformance.harness.cases.cover import program_case, read_cover
+from conformance.harness.targets.programs import play
+from conformance.kit import cases
 
 
 @cases(program_case(line.label).but(reach=line.reach, smoke=line.smoke) for line in read_cover())

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import torch
 
-from conformance.harness.kit import Need, Truth, assert_conforms, cases, check_values, each_kind, leaves, wrap
-from conformance.harness.spec.grammar import AXES
-from conformance.harness.spec.strategies import recipes
-from conformance.harness.targets.expressing import scope_of
-from conformance.harness.targets.scripts import play
-from conformance.harness.targets.searching import for_all, for_all_scripts
+from conformance.harness.cases.grammar import AXES
+from conformance.harness.cases.strategies import recipes
+from conformance.harness.targets.programs import play
+from conformance.harness.targets.properties import for_all, for_all_scripts
+from conformance.harness.targets.scope import scope_of
+from conformance.kit import Expected, Need, cases, check_result, check_values, each_kind, leaves, wrap
 from conformance.rnn.test_packed import Padded
 
 # A law makes a program of its own, and takes only the network from the grammar.
@@ -53,10 +53,10 @@ def run(case, target, model, inputs):
 
 def assert_same(got, expected, law):
     __tracebackhide__ = True
-    truth = Truth(
+    truth = Expected(
         tuple(tensor.cpu().double() if tensor.is_floating_point() else tensor for tensor in expected), torch.float32
     )
-    assert_conforms(tuple(got), truth, law)
+    check_result(tuple(got), truth, law)
 
 
 def part_of(case, rnn, suffix, **changes):

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from conformance.harness.kit import (
+from conformance.kit import (
+    Expected,
     Holder,
     Need,
     Oracle,
-    Truth,
-    assert_conforms,
     cases,
     check_call,
+    check_result,
     check_values,
     copies,
     each_kind,
@@ -61,10 +61,10 @@ def test_chunks(case, target):
     for chunk in x.split(2):
         truth = oracle(chunk, *state)
         results = built(chunk.clone(), *state)
-        assert_conforms(results, truth, f"chunk {len(outputs) + 1}")
+        check_result(results, truth, f"chunk {len(outputs) + 1}")
         output, *state = leaves(results)
         outputs.append(output)
-    assert_conforms((torch.cat(outputs), *state), Truth(tuple(leaves(whole.values)), whole.dtype, whole.names))
+    check_result((torch.cat(outputs), *state), Expected(tuple(leaves(whole.values)), whole.dtype, whole.names))
 
 
 @cases(each_kind(variants=["lstm"], length=2), needs=Need.MUTATION)
@@ -83,9 +83,9 @@ def test_returned(case, target):
     oracle = Oracle(model)
     built, inputs = target.build(model, (x,)), case.inputs()[:1]
     truth, first = oracle(*inputs), built(*inputs)
-    assert_conforms(first, truth)
+    check_result(first, truth)
     check_call(built, oracle, case.inputs()[:1])
-    assert_conforms(first, truth, "after a later call, the first call's results have changed")
+    check_result(first, truth, "after a later call, the first call's results have changed")
 
 
 @cases(each_kind(main=[], smoke=["gru"], given_state=False), each_kind("given", main=[]), axes=MEMORY)
@@ -110,11 +110,11 @@ def test_untouched(case, target):
     truth = oracle(*inputs)
     built = target.build(model, case.inputs())
     first = built(*inputs)
-    assert_conforms(first, truth)
+    check_result(first, truth)
     require(all(map(torch.equal, inputs, originals)), "the call wrote to its inputs")
     for _ in range(5):
         check_call(built, oracle, case.inputs())
-    assert_conforms(first, truth, "after later calls, the first call's results have changed")
+    check_result(first, truth, "after later calls, the first call's results have changed")
     require(all(map(torch.equal, inputs, originals)), "a later call wrote to the first call's inputs")
     require(all(map(torch.equal, model.parameters(), weights)), "the model's weights were changed")
 

@@ -6,17 +6,17 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
-from conformance.harness.kit import (
+from conformance.kit import (
     Holder,
     Need,
     Oracle,
     Pack,
     Stage,
-    assert_conforms,
     attempt,
     cases,
     check_call,
     check_gradients,
+    check_result,
     check_step,
     check_values,
     draw_cotangents,
@@ -77,11 +77,11 @@ def test_changed_output(case, target):
     oracle, inputs = Oracle(model), with_grad(case.inputs())
     built = target.build(model, with_grad(case.inputs()))
     output = built(*inputs)
-    assert_conforms(output, oracle(*inputs))
+    check_result(output, oracle(*inputs))
     built.edit(output, 0)
     cotangents = draw_cotangents(case, output)
     found = built.gradients(output, inputs, cotangents, oracle.sources(inputs))
-    assert_conforms(found, oracle.gradients(inputs, cotangents))
+    check_result(found, oracle.gradients(inputs, cotangents))
 
 
 @cases(each_kind(**PLAIN, main=["gru"], length=2), needs=Need.GRADIENTS)

@@ -1,7 +1,7 @@
 """The core matrix: every type, direction, layer count and dtype."""
 
-from conformance.harness.kit import Case, Tier, cases, check_values
-from conformance.harness.spec.config import core_matrix
+from conformance.harness.cases.config import core_matrix
+from conformance.kit import Case, Tier, cases, check_values
 
 # Every pair of values of any two axes is in one of these. They are what the slow targets get at the standard level.
 PAIRWISE = """

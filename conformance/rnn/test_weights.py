@@ -4,7 +4,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
-from conformance.harness.kit import (
+from conformance.harness.cases.layers import RNN_CLASSES, Flattens
+from conformance.kit import (
     Holder,
     Need,
     cases,
@@ -16,7 +17,6 @@ from conformance.harness.kit import (
     with_grad,
     wrap,
 )
-from conformance.harness.spec.layers import RNN_CLASSES, Flattens
 
 
 class DropsWeights(Holder):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from conformance import shims
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 
 
 def main() -> None:

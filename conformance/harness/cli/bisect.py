@@ -38,10 +38,10 @@ def bisect(
     out: options.OutFolder = None,
 ) -> None:
     """Find the build that broke or fixed a case. Exits 0 with an answer, and 1 if the case is flaky."""
-    from conformance.harness.workflows.bisect.cache import Cache
-    from conformance.harness.workflows.bisect.question import Question
-    from conformance.harness.workflows.bisect.session import bisect_builds
-    from conformance.harness.workflows.bisect.sources import Source
+    from conformance.harness.bisect.cache import Cache
+    from conformance.harness.bisect.question import Question
+    from conformance.harness.bisect.session import bisect_builds
+    from conformance.harness.bisect.sources import Source
 
     status = bisect_builds(
         Question.from_options(context.params),

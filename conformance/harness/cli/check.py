@@ -28,8 +28,8 @@ def check(
     workers: options.Workers = "auto",
 ) -> None:
     """Test the installed build, for git bisect run. Exits 0: pass, 1: failure, 125: cannot test, 255: bad options."""
-    from conformance.harness.workflows.bisect.checking import Sides, check_here
-    from conformance.harness.workflows.bisect.question import Question
+    from conformance.harness.bisect.checking import Sides, check_here
+    from conformance.harness.bisect.question import Question
 
     question = Question.from_options(context.params).checked()
     status, words = check_here(question, Sides.parse(old_verdict, new_verdict), build, workers)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from conformance.harness.cli import options
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 
 
 class Exporter(StrEnum):
@@ -29,8 +29,8 @@ def corpus(
     seed: options.Seed = None,
 ) -> None:
     """Export the cases as ONNX files, to run without torch. The layout is that of ONNX's backend tests."""
-    from conformance.harness.planning.settings import Settings
-    from conformance.harness.results.text import printable
+    from conformance.harness.report.text import printable
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.corpus import write_corpus
 
     chosen = {"case": case, "model": model, "profile": profile, "level": level}
@@ -53,7 +53,7 @@ def judge(
     out: options.OutFolder = None,
 ) -> None:
     """Check outputs that a device computed from a corpus. Writes report.json, and exits as `run` does."""
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.run import run_suite
 
     if not name.strip():

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from conformance.harness.cli import options
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 
 
 def fuzz(
@@ -21,7 +21,7 @@ def fuzz(
     """Test random RNN programs until one fails. Shrinks it, saves it as a case file, and exits 1."""
     if not minutes > 0:
         raise UsageError(f"--minutes must be above 0, not {minutes:g}.")
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.fuzzing import fuzz_target
 
     seed = secrets.randbelow(10**6) if seed is None else seed

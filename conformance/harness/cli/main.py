@@ -11,14 +11,14 @@ from conformance.harness.cli.bisect import bisect
 from conformance.harness.cli.check import ABORT, check
 from conformance.harness.cli.corpus import corpus, judge
 from conformance.harness.cli.fuzz import fuzz
-from conformance.harness.cli.listing import list_things
+from conformance.harness.cli.list_command import list_things
 from conformance.harness.cli.reports import badge, diff, merge, report
 from conformance.harness.cli.repro import repro
 from conformance.harness.cli.run import run
 from conformance.harness.cli.streams import Lasting
 from conformance.harness.cli.trying import try_model
 from conformance.harness.cli.validate import validate
-from conformance.harness.errors import HarnessError, UsageError
+from conformance.harness.core.errors import HarnessError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("try")(try_model)
@@ -57,7 +57,7 @@ def _status() -> int | str | None:
         finally:
             sys.stdout.flush()
     except (UsageError, HarnessError) as error:
-        from conformance.harness.results.text import printable
+        from conformance.harness.report.text import printable
 
         print(printable(f"error: {error}"), file=sys.stderr)
     except Exception:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 
 Reports = Annotated[list[Path], Argument(metavar="REPORT.json...")]
 OneReport = Annotated[Path, Argument(metavar="REPORT.json")]
@@ -31,9 +31,9 @@ def report(
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to write (default: standard output).")] = None,
 ) -> None:
     """Turn report.json into HTML, Markdown or JUnit XML. Several reports are shown side by side."""
-    from conformance.harness.files import write_atomically
-    from conformance.harness.results.pages import FORMATS
-    from conformance.harness.results.report import Report
+    from conformance.harness.report.pages import FORMATS
+    from conformance.harness.report.report import Report
+    from conformance.harness.system.files import write_atomically
 
     text = FORMATS[form]([Report.read(path) for path in reports])
     if out is None:
@@ -47,16 +47,16 @@ def badge(
     source: OneReport, out: Annotated[Path, Option(metavar="DIR", help="The folder for the badges.")] = Path("badges")
 ) -> None:
     """Make score badges from a report. Each target and whole profile gets an SVG and a shields.io JSON file."""
-    from conformance.harness.results.badge import write_badges
-    from conformance.harness.results.report import Report
+    from conformance.harness.report.badge import write_badges
+    from conformance.harness.report.report import Report
 
     print("\n".join(map(str, write_badges(Report.read(source), source, out))))
 
 
 def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
     """Show what changed between two reports. Exits 1 if a verdict changed, and 2 if a report is incomplete."""
-    from conformance.harness.results.changes import additions, changed_settings, changes
-    from conformance.harness.results.report import Report
+    from conformance.harness.report.changes import additions, changed_settings, changes
+    from conformance.harness.report.report import Report
 
     first, second = Report.read(old), Report.read(new)
     groups = changes(first, second)
@@ -73,10 +73,10 @@ def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, 
 
 def merge(reports: Reports, out: Annotated[Path, Option(metavar="FILE", help="The joined report.")]) -> None:
     """Join the reports of a run that --shard split up."""
-    from conformance.harness.files import is_stream
-    from conformance.harness.results import shards
-    from conformance.harness.results.report import Report
-    from conformance.harness.results.text import printable
+    from conformance.harness.report import shards
+    from conformance.harness.report.report import Report
+    from conformance.harness.report.text import printable
+    from conformance.harness.system.files import is_stream
 
     _refuse_to_overwrite(out, reports)
     merged = shards.merge([(path, Report.read(path)) for path in reports])

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from conformance.harness.cli import options
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 
 
 def repro(
@@ -22,8 +22,8 @@ def repro(
     timeout: options.Timeout = None,
 ) -> None:
     """Write a standalone script for a bug report. Exits 1 if the script does not show the failure."""
-    from conformance.harness.planning.settings import Settings
-    from conformance.harness.results.text import headline, printable
+    from conformance.harness.report.text import headline, printable
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.repro import write_repro
 
     if not case and not model:

@@ -36,7 +36,7 @@ def run(
     pdb: Annotated[bool, Option("--pdb", help="Open the debugger at each failure.")] = False,
 ) -> None:
     """Test compilers or runtimes, and write report.json. Exits 1 on an unexpected verdict, and 2 if the run broke."""
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.run import run_suite
 
     settings = Settings.parse(**{name: context.params.get(name) for name in Settings.model_fields})

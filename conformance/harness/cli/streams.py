@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 
 
 class Lasting:

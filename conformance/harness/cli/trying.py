@@ -18,7 +18,7 @@ def try_model(
     out: options.OutFolder = None,
 ) -> None:
     """Check that your own model compiles and exports right. Exits 1 if a target fails even with shims."""
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.trying import session
 
     settings = Settings.parse(

@@ -23,7 +23,7 @@ def validate(
     device: options.Device = None,
 ) -> None:
     """Check that shims fix what they claim and break nothing. Exits 1 if one does not."""
-    from conformance.harness.planning.settings import Settings
+    from conformance.harness.runner.planning.settings import Settings
     from conformance.harness.workflows.validation import Programs, validate_shims
 
     claimed = Settings.parse(target=target, case=case, level=level, timeout=timeout, device=device)

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import conformance
 from conformance.evidence import load_in_onnx_runtime
-from conformance.harness import spellings
-from conformance.harness.errors import UsageError, suggestion
-from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised, load_object
-from conformance.harness.runtimes import Load, as_adapter, check_runtime, is_backend
+from conformance.harness.core import spellings
+from conformance.harness.core.errors import UsageError, suggestion
+from conformance.harness.core.runtimes import Load, as_adapter, check_runtime, is_backend
+from conformance.harness.system.loading import TARGET_ENTRY_POINTS, advertised, load_object
 
 _VENDORS = "conformance.harness.targets.vendors"
 

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
-from conformance.harness.errors import UsageError
-from conformance.harness.files import MAX_BYTES, read_json, validated
-from conformance.harness.results import editions
-from conformance.harness.results.comparison import OwnScale
-from conformance.harness.results.report import Environment
-from conformance.harness.results.verdicts import Level, Stage, Verdict
+from conformance.harness.core.compare import OwnScale
+from conformance.harness.core.errors import UsageError
+from conformance.harness.core.verdicts import Level, Stage, Verdict
+from conformance.harness.report import editions
+from conformance.harness.report.report import Environment
+from conformance.harness.system.files import MAX_BYTES, read_json, validated
 
 MANIFEST, SCRIPT, MODEL = "manifest.json", "case.json", "model.onnx"
 EXACT, MISTAKEN = "exact.npy", "mistaken.npy"

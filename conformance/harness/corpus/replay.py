@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from conformance.harness.core.compare import EPS, Array, Tolerance, compare, held_as
+from conformance.harness.core.diagnosis import diagnose
+from conformance.harness.core.errors import HarnessError
+from conformance.harness.core.failure import Mismatch, in_target, require, stages
+from conformance.harness.core.verdicts import Stage
 from conformance.harness.corpus.manifest import EXACT, MISTAKEN, Call, Script
 from conformance.harness.corpus.tensors import read_tensor
-from conformance.harness.errors import HarnessError
-from conformance.harness.results.comparison import EPS, Array, Tolerance, compare, held_as
-from conformance.harness.results.diagnosis import diagnose
-from conformance.harness.results.outcome import Mismatch, in_target, require, stages
-from conformance.harness.results.verdicts import Stage
 
 Run = Callable[..., Any]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from conformance.harness.files import MAX_BYTES
+from conformance.harness.system.files import MAX_BYTES
 
 
 def write_tensor(file: Path, array: np.ndarray, name: str, remark: str = "") -> None:

@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.errors import HarnessError
-from conformance.harness.results.outcome import in_target, require, stages
-from conformance.harness.results.verdicts import Stage
-from conformance.harness.spec.grammar import UPDATE
-from conformance.harness.spec.oracle import Oracle, differentiate, sources
-from conformance.harness.spec.trees import leaves, replicas
-from conformance.harness.targets.base import Inputs, Program
-from conformance.harness.targets.graphs import Graph
+from conformance.harness.cases.grammar import UPDATE
+from conformance.harness.cases.oracle import Oracle, differentiate, sources
+from conformance.harness.cases.trees import leaves, replicas
+from conformance.harness.core.errors import HarnessError
+from conformance.harness.core.failure import in_target, require, stages
+from conformance.harness.core.verdicts import Stage
+from conformance.harness.targets.routes.base import Inputs, Program
+from conformance.harness.targets.routes.graphs import Graph
 
 Cotangents = Sequence[Tensor | None]
 
 
 @dataclass
-class Call:
+class MadeCall:
     """One call that returned."""
 
     inputs: Inputs  # as they were before it
@@ -46,7 +46,7 @@ class Observer:
 class Built:
     def __init__(self, model: Any, program: Program) -> None:
         self.model, self.program = model, program
-        self.calls: list[Call] = []
+        self.calls: list[MadeCall] = []
         self.differentiated = False
         self.observer = Observer()
 
@@ -65,7 +65,7 @@ class Built:
         kept = replicas(inputs)
         self.observer.calling(kept)
         stages.step += 1
-        self.calls.append(Call(kept, self.run(inputs), torch.is_grad_enabled()))
+        self.calls.append(MadeCall(kept, self.run(inputs), torch.is_grad_enabled()))
         self.observer.returned(self.calls[-1].results)
         return self.calls[-1].results
 

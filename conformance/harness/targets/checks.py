@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.compare import assert_conforms
-from conformance.harness.spec.kinks import away_from_kinks
-from conformance.harness.spec.oracle import Oracle
-from conformance.harness.spec.trees import leaves
-from conformance.harness.targets.base import Dims, Inputs
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.check import check_result
+from conformance.harness.cases.oracle import Oracle
+from conformance.harness.cases.relu_margin import away_from_kinks
+from conformance.harness.cases.trees import leaves
 from conformance.harness.targets.built import Built
+from conformance.harness.targets.routes.base import Dims, Inputs
 from conformance.harness.targets.subject import Subject
 
 
 def check_call(built: Built, oracle: Oracle, inputs: Inputs, context: str = "") -> None:
     __tracebackhide__ = True
     truth = oracle(*inputs)
-    assert_conforms(built(*inputs), truth, context)
+    check_result(built(*inputs), truth, context)
 
 
 def check_values(
@@ -62,7 +62,7 @@ def check_backward(
     __tracebackhide__ = True
     truth = oracle.gradients(inputs, cotangents)
     found = built.gradients(results, inputs, cotangents, oracle.sources(inputs), **options)
-    assert_conforms(found, truth)
+    check_result(found, truth)
     return found
 
 
@@ -74,7 +74,7 @@ def check_step(
     inputs = away_from_kinks(oracle, draw, case.config.dtype)
     truth = oracle(*inputs)
     results = built(*inputs)
-    assert_conforms(results, truth)
+    check_result(results, truth)
     return check_backward(built, oracle, results, inputs, draw_cotangents(case, truth.values, through))
 
 

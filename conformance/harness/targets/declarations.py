@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from conformance.harness import spellings
-from conformance.harness.spec.case import Need, Tier
+from conformance.harness.cases.case import Need, Tier
+from conformance.harness.core import spellings
 
 DECLARABLE = (
     "dtypes",

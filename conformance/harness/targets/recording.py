@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from conformance.harness.spec.compare import tolerance, true_arrays
-from conformance.harness.spec.grammar import UPDATE
-from conformance.harness.spec.oracle import Truth
-from conformance.harness.spec.source import save_model
-from conformance.harness.spec.trees import copies, replicas
-from conformance.harness.targets.base import Dims, Inputs, Program, Size, Target
+from conformance.harness.cases.check import tolerance, true_arrays
+from conformance.harness.cases.grammar import UPDATE
+from conformance.harness.cases.oracle import Expected
+from conformance.harness.cases.source import save_model
+from conformance.harness.cases.trees import copies, replicas
 from conformance.harness.targets.built import Built, Cotangents, Observer
-from conformance.harness.targets.onnx import OnnxFile
+from conformance.harness.targets.routes.base import Dims, Inputs, Program, Size, Target
+from conformance.harness.targets.routes.onnx import OnnxFile
 from conformance.harness.targets.subject import Subject
 
 _FILES = ("model.pt", "model_source.py", "model.onnx", "program.pt2")
@@ -62,7 +62,7 @@ class _Record(Observer):
     def updating(self) -> None:
         self._add(update=UPDATE)
 
-    def note(self, results: Any, truth: Truth) -> None:
+    def note(self, results: Any, truth: Expected) -> None:
         if (place := self._place_of(results)) is not None:
             wanted = [
                 (torch.tensor(array.values), array.dtype, array.growth, list(map(tuple, array.own_scales)))
@@ -117,7 +117,7 @@ class RecordingSubject(Subject):
         built.observer = self._records[-1]
         return built
 
-    def note_comparison(self, results: Any, truth: Truth) -> None:
+    def note_comparison(self, results: Any, truth: Expected) -> None:
         super().note_comparison(results, truth)
         for record in self._records:
             record.note(results, truth)

@@ -4,17 +4,17 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
-from conformance.harness.errors import UsageError, suggestion
-from conformance.harness.loading import TARGET_ENTRY_POINTS, advertised, load_object
-from conformance.harness.runtimes import as_adapter, is_backend
-from conformance.harness.spec.case import Tier
+from conformance.harness.cases.case import Tier
+from conformance.harness.core.errors import UsageError, suggestion
+from conformance.harness.core.runtimes import as_adapter, is_backend
+from conformance.harness.system.loading import TARGET_ENTRY_POINTS, advertised, load_object
 from conformance.harness.targets import vendors
-from conformance.harness.targets.base import Eager, Target
-from conformance.harness.targets.compile import CompileTarget, Inductor
 from conformance.harness.targets.declarations import check_declarations
-from conformance.harness.targets.export import AotInductor, CoreExport, Export
-from conformance.harness.targets.jit import TorchScript
-from conformance.harness.targets.onnx import OnnxRuntime, onnx_target
+from conformance.harness.targets.routes.base import Eager, Target
+from conformance.harness.targets.routes.compile import CompileTarget, Inductor
+from conformance.harness.targets.routes.export import AotInductor, CoreExport, Export
+from conformance.harness.targets.routes.jit import TorchScript
+from conformance.harness.targets.routes.onnx import OnnxRuntime, onnx_target
 
 
 def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:

@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from conformance.harness.errors import HarnessError
-from conformance.harness.results.diagnosis import diagnose
-from conformance.harness.results.outcome import Mismatch, Outcome, in_target, stages
-from conformance.harness.results.verdicts import Stage, Verdict
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.mistakes import mistaken_results
-from conformance.harness.spec.oracle import Truth
-from conformance.harness.spec.trees import copies
-from conformance.harness.targets.arrays import as_tensors
-from conformance.harness.targets.base import Dims, Inputs, Program, Run, Target, checked_run
-from conformance.harness.targets.built import Built, Call
-from conformance.harness.targets.compile import CompileTarget, Recorder
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.mistakes import mistaken_results
+from conformance.harness.cases.oracle import Expected
+from conformance.harness.cases.trees import copies
+from conformance.harness.core.diagnosis import diagnose
+from conformance.harness.core.errors import HarnessError
+from conformance.harness.core.failure import Mismatch, Outcome, in_target, stages
+from conformance.harness.core.verdicts import Stage, Verdict
+from conformance.harness.targets.built import Built, MadeCall
 from conformance.harness.targets.declarations import Declarations
-from conformance.harness.targets.onnx import OnnxFile, OnnxTarget
-from conformance.harness.targets.witness import left_to_pytorch
+from conformance.harness.targets.fallback_check import left_to_pytorch
+from conformance.harness.targets.routes.arrays import as_tensors
+from conformance.harness.targets.routes.base import Dims, Inputs, Program, Run, Target, checked_run
+from conformance.harness.targets.routes.compile import CompileTarget, Recorder
+from conformance.harness.targets.routes.onnx import OnnxFile, OnnxTarget
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Subject:
         self.target = target
         self.used = False
         self.builds: list[Built] = []
-        self._judged: Call | None = None  # the call whose results were compared last, if they were a call's
+        self._judged: MadeCall | None = None  # the call whose results were compared last, if they were a call's
 
     def build(self, model: nn.Module, inputs: Inputs, dynamic: Dims = ()) -> Built:
         """Build on copies of `inputs`. Building may run the model, so its buffers are put back afterwards."""
@@ -82,7 +82,7 @@ class Subject:
         self.builds.append(Built(model, program))
         return self.builds[-1]
 
-    def note_comparison(self, results: Any, truth: Truth) -> None:
+    def note_comparison(self, results: Any, truth: Expected) -> None:
         """Remember which oracle a call's results were held to, so that it can judge the calls that give evidence."""
         calls = [call for built in self.builds for call in built.calls if call.results is results]
         self._judged = calls[-1] if calls and truth.oracle else None

@@ -9,21 +9,21 @@ import numpy as np
 import onnx
 import torch
 
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.check import tolerance, true_arrays
+from conformance.harness.cases.config import dtype_name
+from conformance.harness.cases.mistakes import mistaken_results
+from conformance.harness.cases.oracle import Expected
+from conformance.harness.cases.trees import leaves
+from conformance.harness.core.compare import ELEMENT_FACTOR, EPS, FLOOR, Array, rms
 from conformance.harness.corpus.manifest import EXACT, MISTAKEN, MODEL, SCRIPT, Call, Model, Output, Script, Step
 from conformance.harness.corpus.replay import joined
 from conformance.harness.corpus.tensors import write_tensor
-from conformance.harness.results.comparison import ELEMENT_FACTOR, EPS, FLOOR, Array, rms
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.compare import tolerance, true_arrays
-from conformance.harness.spec.config import dtype_name
-from conformance.harness.spec.mistakes import mistaken_results
-from conformance.harness.spec.oracle import Truth
-from conformance.harness.spec.trees import leaves
-from conformance.harness.targets.arrays import to_array
-from conformance.harness.targets.base import Program, Run
 from conformance.harness.targets.built import Built, Observer
-from conformance.harness.targets.graphs import from_onnx
-from conformance.harness.targets.onnx import OnnxTarget
+from conformance.harness.targets.routes.arrays import to_array
+from conformance.harness.targets.routes.base import Program, Run
+from conformance.harness.targets.routes.graphs import from_onnx
+from conformance.harness.targets.routes.onnx import OnnxTarget
 from conformance.harness.targets.subject import Subject
 
 # With this remark, no runtime's output has the very bytes of an expected one, and `judge` can tell them apart.
@@ -85,7 +85,7 @@ class Transcript(Subject, Observer):
     def editing(self, results: Any, place: int) -> None:
         self._script.steps.append(Step.model_validate({"do": "edit", "of": self._number(results), "place": place}))
 
-    def note_comparison(self, results: Any, truth: Truth) -> None:
+    def note_comparison(self, results: Any, truth: Expected) -> None:
         super().note_comparison(results, truth)
         number, steps = self._number(results), self._script.steps
         if number is None:  # made of earlier results, which must have lasted. An edit brings its own check
@@ -97,7 +97,7 @@ class Transcript(Subject, Observer):
             results.extend(end.to(getattr(torch, array.dtype), copy=True) for end, array in ends)
             self._write_truth(self._script.calls[number], results, truth)
 
-    def _write_truth(self, call: Call, rounded: list[torch.Tensor], truth: Truth) -> None:
+    def _write_truth(self, call: Call, rounded: list[torch.Tensor], truth: Expected) -> None:
         exact = true_arrays(truth)
         names = [*truth.names, *(f"result {index}" for index in range(len(truth.names), len(exact)))]
         vars(call).update(dtype=dtype_name(truth.dtype), precision=truth.precision and dtype_name(truth.precision))
@@ -119,7 +119,7 @@ class Transcript(Subject, Observer):
                 self._script.models[call.model].mistakes = list(rows)
                 np.save(self._file(call, MISTAKEN), np.stack(list(rows.values())))
 
-    def _widen_bounds(self, model: int, array: Array, truth: Truth) -> None:
+    def _widen_bounds(self, model: int, array: Array, truth: Expected) -> None:
         """Other runners have one bound for each element. It is our own, for the output with the largest values."""
         limits, finite = tolerance(truth.dtype, truth.precision), array.values[np.isfinite(array.values)]
         relative = ELEMENT_FACTOR * limits.limit * array.growth * limits.eps

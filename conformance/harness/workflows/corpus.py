@@ -7,20 +7,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from conformance.harness.core.errors import HarnessError, UsageError
+from conformance.harness.core.runtimes import controls_for
+from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.corpus.manifest import MANIFEST, SCRIPT, Manifest, Script, checksum, folder_of
-from conformance.harness.errors import HarnessError, UsageError
-from conformance.harness.execution.apart import apart
-from conformance.harness.execution.blame import CONTROLS
-from conformance.harness.execution.jobs import Job
-from conformance.harness.execution.scheduler import Scheduler, worker_count
-from conformance.harness.files import ensure_writable, write_atomically
-from conformance.harness.planning.plan import make_plan
-from conformance.harness.planning.settings import Settings
-from conformance.harness.processes import interruptible
-from conformance.harness.results import terminal
-from conformance.harness.results.report import Result
-from conformance.harness.results.verdicts import Stage, Verdict
-from conformance.harness.runtimes import controls_for
+from conformance.harness.report import terminal
+from conformance.harness.report.report import Result
+from conformance.harness.runner.execution.blocked import CONTROLS
+from conformance.harness.runner.execution.child_call import call_in_child
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
+from conformance.harness.runner.planning.plan import make_plan
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import ensure_writable, write_atomically
+from conformance.harness.system.processes import interruptible
 
 _WATCHES = {
     "refusals": "it needs a runtime to refuse bad inputs",
@@ -35,7 +35,7 @@ def write_corpus(settings: Settings, exporter: str, opset: int | None, workers: 
     _refuse_to_lose_files(out)
     ensure_writable(out.with_name(f".{out.name}.new"))
     plan = make_plan(settings.model_copy(update={"target": [f"{CONTROLS}:{controls_for(exporter)[0]}"]}))
-    facts = apart(_facts, [job.case for job in plan.jobs], seconds=settings.timeout)
+    facts = call_in_child(_facts, [job.case for job in plan.jobs], seconds=settings.timeout)
     for job in plan.jobs:
         if job.facts:
             facts[job.case] = {"smoke": True, "dynamic": job.axes["dynamic"], **job.facts.model_dump(exclude={"axes"})}
@@ -87,10 +87,10 @@ def _unreplayable(job: Job) -> tuple[Verdict, Stage, str] | None:
 
 
 def _facts(cases: list[str]) -> dict[str, dict[str, Any]]:
-    from conformance.harness.planning.selection import steps_of
-    from conformance.harness.spec.case import Need
-    from conformance.harness.spec.catalog import find
-    from conformance.harness.spec.config import dtype_name
+    from conformance.harness.cases.case import Need
+    from conformance.harness.cases.catalog import find
+    from conformance.harness.cases.config import dtype_name
+    from conformance.harness.runner.planning.selection import steps_of
 
     return {
         case.id: {

@@ -11,21 +11,21 @@ from hypothesis import Phase, find, settings
 from hypothesis.errors import Flaky, NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
-from conformance.harness.errors import Unavailable
-from conformance.harness.execution.apart import apart
-from conformance.harness.execution.isolation import Isolator
-from conformance.harness.files import ensure_writable
-from conformance.harness.planning.plan import Plan, make_plan
-from conformance.harness.planning.selection import choose_targets, program_job
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.report import Result
-from conformance.harness.results.saved_case import SavedCase
-from conformance.harness.results.terminal import plain_console
-from conformance.harness.results.text import explain, printable
-from conformance.harness.results.verdicts import Verdict
-from conformance.harness.spec.grammar import Recipe
-from conformance.harness.spec.strategies import UNHURRIED, recipes, simpler, unrecorded
-from conformance.harness.targets.expressing import Scope, scope_of
+from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.strategies import UNHURRIED, recipes, simpler, unrecorded
+from conformance.harness.core.errors import Unavailable
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Result
+from conformance.harness.report.saved_case import SavedCase
+from conformance.harness.report.terminal import plain_console
+from conformance.harness.report.text import explain, printable
+from conformance.harness.runner.execution.child_call import call_in_child
+from conformance.harness.runner.execution.isolation import Isolator
+from conformance.harness.runner.planning.plan import Plan, make_plan
+from conformance.harness.runner.planning.selection import choose_targets, program_job
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import ensure_writable
+from conformance.harness.targets.scope import Scope, scope_of
 from conformance.harness.workflows.harm import ANY_CASE, is_harm
 
 
@@ -33,11 +33,11 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
     """Whether a failure was found. It is then saved in `asked.out`."""
     plan = make_plan(asked.model_copy(update={"case": [ANY_CASE]}))
     ensure_writable(asked.out / "case.json")
-    scope = apart(_what_it_takes, asked, seconds=asked.timeout)
+    scope = call_in_child(_what_it_takes, asked, seconds=asked.timeout)
     console = plain_console(soft_wrap=True)
     console.print(printable(f"Fuzzing {plan.jobs[0].target} for {minutes:g} minutes with seed {asked.seed}"))
     with Isolator(asked.forks) as isolator, console.status("") as status, suppress(KeyboardInterrupt):
-        search = Search(plan, isolator, recipes(**scope))
+        search = Fuzzer(plan, isolator, recipes(**scope))
         search.run(60 * minutes, lambda: status.update(f"{len(search.tried)} tried"))
     tried, unjudged = len(search.tried), search.verdicts[Verdict.BLOCKED] + search.verdicts[Verdict.SKIPPED]
     remark = f"; {unjudged} were blocked or skipped" * bool(unjudged)
@@ -65,7 +65,7 @@ class _OutOfTime(BaseException):
     """Not an Exception, so that Hypothesis lets it through."""
 
 
-class Search:
+class Fuzzer:
     """The plan has one job, whose case is replaced by each drawn one."""
 
     def __init__(self, plan: Plan, isolator: Isolator, drawn: SearchStrategy[Recipe]) -> None:

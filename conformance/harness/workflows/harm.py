@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
-from conformance.harness.execution.jobs import Job
-from conformance.harness.planning.plan import make_plan
-from conformance.harness.planning.selection import choose_targets, program_job, select_jobs
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.editions import DRAWN, PROGRAMS
-from conformance.harness.results.expectations import Expectations
-from conformance.harness.results.report import Result
-from conformance.harness.results.verdicts import Verdict
-from conformance.harness.spec.case import Tier
-from conformance.harness.spec.frozen import read_cover
-from conformance.harness.spec.grammar import Recipe
-from conformance.harness.spec.strategies import recipes, sample, simpler
-from conformance.harness.targets.expressing import scope_of
+from conformance.harness.cases.case import Tier
+from conformance.harness.cases.cover import read_cover
+from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.strategies import recipes, sample, simpler
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.editions import DRAWN, PROGRAMS
+from conformance.harness.report.expectations import Expectations
+from conformance.harness.report.report import Result
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.planning.plan import make_plan
+from conformance.harness.runner.planning.selection import choose_targets, program_job, select_jobs
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.targets.scope import scope_of
 from conformance.harness.workflows import stock_defaults
 
 # The results of jobs, in order, with these shims on.
@@ -67,7 +67,7 @@ class Harm:
 
 
 @dataclass
-class Inquiry:
+class HarmSearch:
     """`references` turn on the shims, each after those that it needs, and `names` are theirs."""
 
     references: list[str]

@@ -4,10 +4,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from conformance.harness.errors import Unavailable
-from conformance.harness.execution.apart import apart, loading
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.errors import Unavailable
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.runner.execution.child_call import call_in_child, loading
+from conformance.harness.runner.planning.settings import Settings
 
 Outcome = tuple[Verdict, str]
 
@@ -29,7 +29,7 @@ def is_worse(with_shims: Verdict, without: Verdict) -> bool:
 
 def harmed_usages(references: list[str], settings: Settings) -> tuple[int, list[str]]:
     """How many usages ran on the chosen targets, and a line for each that is harmed."""
-    attempts = apart(_attempts, settings, seconds=settings.timeout)
+    attempts = call_in_child(_attempts, settings, seconds=settings.timeout)
     shimmed = _outcomes(attempts, references, settings.timeout)
     failed = [attempt for attempt in attempts if shimmed[attempt][0] != Verdict.PASS]
     stock = _outcomes(failed, [], settings.timeout)
@@ -41,7 +41,7 @@ def harmed_usages(references: list[str], settings: Settings) -> tuple[int, list[
 
 
 def _attempts(settings: Settings) -> list[Attempt]:
-    from conformance.harness.planning.selection import choose_targets, why_unavailable
+    from conformance.harness.runner.planning.selection import choose_targets, why_unavailable
     from conformance.shims.usages.catalog import USAGES
 
     targets = {target.name for target in choose_targets(settings).values() if not why_unavailable(target, "cpu")}
@@ -56,7 +56,7 @@ def _attempts(settings: Settings) -> list[Attempt]:
 def _outcomes(attempts: list[Attempt], references: list[str], seconds: float) -> dict[Attempt, Outcome]:
     """All in one process, or if that ends early, each in its own."""
     try:
-        return apart(_run, attempts, references, seconds=seconds) if attempts else {}
+        return call_in_child(_run, attempts, references, seconds=seconds) if attempts else {}
     except Unavailable as error:
         if len(attempts) == 1:
             return {attempts[0]: (Verdict.CRASH, str(error).rpartition("usage: ")[2])}
@@ -65,7 +65,7 @@ def _outcomes(attempts: list[Attempt], references: list[str], seconds: float) ->
 
 def _run(attempts: list[Attempt], references: list[str]) -> dict[Attempt, Outcome]:
     from conformance import shims
-    from conformance.harness import compat
+    from conformance.harness.system import compat
     from conformance.shims.usages.catalog import USAGES
 
     block, outcomes = partial(shims.applied, *shims.resolve(*references)), {}

@@ -8,19 +8,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from conformance.harness.errors import UsageError
-from conformance.harness.execution.apart import apart
-from conformance.harness.execution.isolation import CASE_ENVIRONMENT, Isolator
-from conformance.harness.execution.jobs import Job
-from conformance.harness.files import PACKAGE, ensure_writable, write_atomically
-from conformance.harness.loading import module_name
-from conformance.harness.planning.plan import make_plan
-from conformance.harness.planning.settings import Settings
-from conformance.harness.processes import end_family, ending
-from conformance.harness.results.report import Report, Result
-from conformance.harness.results.templates import render
-from conformance.harness.results.text import ACCEPTED, headline, versions
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.errors import UsageError
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Report, Result
+from conformance.harness.report.templates import render
+from conformance.harness.report.text import ACCEPTED, headline, versions
+from conformance.harness.runner.execution.child_call import call_in_child
+from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT, Isolator
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.planning.plan import make_plan
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import PACKAGE, ensure_writable, write_atomically
+from conformance.harness.system.loading import module_name
+from conformance.harness.system.processes import end_family, ending
 
 _START_UP_SECONDS = 60
 # The script's ending is put into the words that a case's would have.
@@ -48,7 +48,7 @@ def write_repro(settings: Settings) -> tuple[Result, bool, str]:
     plan = make_plan(settings)
     if len(plan.jobs) != 1 and not all(job.model for job in plan.jobs):
         raise UsageError(f"'{settings.case[0]}' selects {len(plan.jobs)} cases. Give one case id.")
-    route = apart(_describe_route, plan.jobs[0].reference, seconds=settings.timeout)
+    route = call_in_child(_describe_route, plan.jobs[0].reference, seconds=settings.timeout)
     ensure_writable(out / "repro.py")
     with tempfile.TemporaryDirectory() as folder, Isolator(settings.forks) as isolator:
         for planned in plan.jobs:
@@ -66,14 +66,14 @@ def write_repro(settings: Settings) -> tuple[Result, bool, str]:
 
 def _describe_route(reference: str) -> dict[str, str]:
     """What the script must know of a target."""
-    from conformance.harness.loading import source_file
-    from conformance.harness.planning.selection import choose_targets
-    from conformance.harness.targets.base import Eager
-    from conformance.harness.targets.compile import CompileTarget
-    from conformance.harness.targets.export import ExportRoute
-    from conformance.harness.targets.jit import TorchScript
-    from conformance.harness.targets.onnx import OnnxTarget
+    from conformance.harness.runner.planning.selection import choose_targets
+    from conformance.harness.system.loading import source_file
     from conformance.harness.targets.registry import BUILTIN, by_name
+    from conformance.harness.targets.routes.base import Eager
+    from conformance.harness.targets.routes.compile import CompileTarget
+    from conformance.harness.targets.routes.export import ExportRoute
+    from conformance.harness.targets.routes.jit import TorchScript
+    from conformance.harness.targets.routes.onnx import OnnxTarget
 
     (target,) = choose_targets(Settings.parse(target=[reference])).values()
     routes = {Eager: "eager", CompileTarget: "compile", ExportRoute: "export", OnnxTarget: "onnx", TorchScript: "jit"}
@@ -104,9 +104,9 @@ def _write_script(job: Job, result: Result, report: Report, route: dict[str, str
     if route["module"]:
         shutil.copytree(PACKAGE / "evidence", folder / "suite" / "evidence", ignore=shutil.ignore_patterns("__py*"))
     (folder / "suite").mkdir(exist_ok=True)
-    shutil.copyfile(PACKAGE / "harness" / "results" / "comparison.py", folder / "suite" / "comparison.py")
+    shutil.copyfile(PACKAGE / "harness" / "core" / "compare.py", folder / "suite" / "comparison.py")
     if route["route"] == "onnx" and route["module"]:
-        shutil.copyfile(PACKAGE / "harness" / "runtimes.py", folder / "suite" / "runtimes.py")
+        shutil.copyfile(PACKAGE / "harness" / "core" / "runtimes.py", folder / "suite" / "runtimes.py")
     source, _, function = (job.model or "").rpartition(":")
     if needs_model and source.endswith(".py"):
         shutil.copyfile(source, folder / "user_model.py")
@@ -133,7 +133,7 @@ def _write_script(job: Job, result: Result, report: Report, route: dict[str, str
 
 def _try_script(folder: Path, timeout: float) -> str:
     """How the script ends where neither this package nor the adapter's own folder can be imported."""
-    command = [sys.executable, "-B", "-c", _WITHOUT_THE_SUITE, str(PACKAGE / "harness" / "errors.py")]
+    command = [sys.executable, "-B", "-c", _WITHOUT_THE_SUITE, str(PACKAGE / "harness" / "core" / "errors.py")]
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(
             command,

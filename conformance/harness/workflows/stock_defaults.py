@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from conformance.harness.targets.base import Program, Run
-from conformance.harness.targets.compile import CompileTarget, Recorder
+from conformance.harness.targets.routes.base import Program, Run
+from conformance.harness.targets.routes.compile import CompileTarget, Recorder
 
 
 class OnDefaults(CompileTarget):

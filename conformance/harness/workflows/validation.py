@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from conformance.harness.errors import UsageError
-from conformance.harness.execution.apart import apart
-from conformance.harness.execution.jobs import Job
-from conformance.harness.execution.scheduler import Scheduler, worker_count
-from conformance.harness.planning.settings import Settings
-from conformance.harness.results.report import Result
-from conformance.harness.results.terminal import plain_console
-from conformance.harness.results.text import headline, printable
-from conformance.harness.results.verdicts import Level, Verdict
-from conformance.harness.workflows.harm import Inquiry, RunUnder, chosen_programs
+from conformance.harness.core.errors import UsageError
+from conformance.harness.core.verdicts import Level, Verdict
+from conformance.harness.report.report import Result
+from conformance.harness.report.terminal import plain_console
+from conformance.harness.report.text import headline, printable
+from conformance.harness.runner.execution.child_call import call_in_child
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.workflows.harm import HarmSearch, RunUnder, chosen_programs
 from conformance.harness.workflows.harmed_usages import harmed_usages
 
 _SHOWN, _SHRUNK = 20, 3
@@ -34,7 +34,7 @@ class Programs(NamedTuple):
 
 
 @dataclass
-class Trial:
+class ShimTrial:
     """What one shim is to be tried on."""
 
     name: str
@@ -73,7 +73,7 @@ class Effect:
 def validate_shims(references: list[str], claimed: Settings, rest: Settings, workers: str, programs: Programs) -> bool:
     """Prints what each shim does, and returns whether all hold. No reference means every built-in shim."""
     count, console = worker_count(workers), plain_console(soft_wrap=True)
-    trials = apart(_trials, references or ["all"], claimed, rest, seconds=claimed.timeout)
+    trials = call_in_child(_trials, references or ["all"], claimed, rest, seconds=claimed.timeout)
     if (idle := [t.name for t in trials if t.claims and not t.claimed]) and (
         references or not (claimed.target or claimed.case)
     ):
@@ -100,22 +100,22 @@ def validate_shims(references: list[str], claimed: Settings, rest: Settings, wor
             holds = holds and effect.holds
         # All together, as a user has them. A harm is then traced to one.
         on = dict(pair for trial in trials for pair in zip(trial.names, trial.references, strict=True))
-        jobs = apart(
+        jobs = call_in_child(
             chosen_programs,
             programs.settings,
             programs.frozen,
             programs.drawn,
             seconds=claimed.timeout + programs.drawn,
         )
-        inquiry = Inquiry(list(on.values()), list(on), programs.settings, run_under)
+        inquiry = HarmSearch(list(on.values()), list(on), programs.settings, run_under)
         holds = (not jobs or _does_no_harm(console, inquiry, jobs)) and holds
         return (not programs.usages or _harms_no_usage(console, inquiry)) and holds
 
 
-def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Trial]:
+def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[ShimTrial]:
     from conformance import shims
-    from conformance.harness.planning.environment import check_device
-    from conformance.harness.planning.selection import choose_shims, choose_targets, select_jobs
+    from conformance.harness.runner.planning.environment import check_device
+    from conformance.harness.runner.planning.selection import choose_shims, choose_targets, select_jobs
     from conformance.shims.mechanism.registry import BUILTIN, expand
 
     candidates, others = (select_jobs(settings, choose_targets(settings)) for settings in (claimed, rest))
@@ -133,11 +133,11 @@ def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Tr
             full = claimed.model_copy(update={"level": Level.FULL})
             own = [job for job in select_jobs(full, choose_targets(full)) if shim.covers(*job.key)]
         rest_of = [job for job in others if not shim.covers(*job.key)]
-        trials.append(Trial(shim.name, on, names, [] if shim.bundle else on[:-1], bool(shim.claims), own, rest_of))
+        trials.append(ShimTrial(shim.name, on, names, [] if shim.bundle else on[:-1], bool(shim.claims), own, rest_of))
     return trials
 
 
-def _effect(trial: Trial, run_under: RunUnder) -> Effect:
+def _effect(trial: ShimTrial, run_under: RunUnder) -> Effect:
     """Without the shim, those that it needs still stay on."""
     jobs, effect = trial.claimed + trial.others, Effect()
     # A case that is not claimed and passes tells nothing more.
@@ -157,7 +157,7 @@ def _effect(trial: Trial, run_under: RunUnder) -> Effect:
     return effect
 
 
-def _tell(console: Console, trial: Trial, effect: Effect) -> None:
+def _tell(console: Console, trial: ShimTrial, effect: Effect) -> None:
     scope = f"{effect.claimed} claimed cases and {len(trial.others)} others were run"
     summary = effect.summary if trial.claims or not effect.holds else "claims no case, and breaks none"
     console.print(printable(f"{trial.name}: {summary} ({scope})"))
@@ -168,7 +168,7 @@ def _tell(console: Console, trial: Trial, effect: Effect) -> None:
             console.print(f"  {label} {len(results) - _SHOWN} more")
 
 
-def _does_no_harm(console: Console, inquiry: Inquiry, programs: list[Job]) -> bool:
+def _does_no_harm(console: Console, inquiry: HarmSearch, programs: list[Job]) -> bool:
     harmed = inquiry.harmed(programs)
     finding = f"{len(harmed)} are harmed" if harmed else "no harm"
     console.print(f"programs: {finding} ({len(programs)} were run, with seed {inquiry.settings.seed})")
@@ -184,7 +184,7 @@ def _does_no_harm(console: Console, inquiry: Inquiry, programs: list[Job]) -> bo
     return not harmed
 
 
-def _harms_no_usage(console: Console, inquiry: Inquiry) -> bool:
+def _harms_no_usage(console: Console, inquiry: HarmSearch) -> bool:
     count, harmed = harmed_usages(inquiry.references, inquiry.settings)
     if count:
         console.print(f"usages: {f'{len(harmed)} are harmed' if harmed else 'no harm'} ({count} were run)")

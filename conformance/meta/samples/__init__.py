@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.config import CELL_KINDS, KINDS, Config
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.config import CELL_KINDS, KINDS, Config
 from conformance.meta.samples import cells, gpu_libraries, layers, packing
 from conformance.meta.samples.base import Sample
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.results.outcome import skip
-from conformance.harness.spec.case import Case
+from conformance.harness.cases.case import Case
+from conformance.harness.core.failure import skip
 
 #: The number by which cuDNN, MIOpen and oneDNN know each type.
 MODES = {"relu": 0, "tanh": 1, "lstm": 2, "lstmp": 2, "gru": 3}

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.layers import make_cell
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.layers import make_cell
 from conformance.meta.samples.base import Sample, find_operator, gpu_sample, one_or_all, weights_of
 
 _GATES = {"gru": 3, "lstm": 4}

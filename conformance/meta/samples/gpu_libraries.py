@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conformance.harness.results.outcome import attempt
-from conformance.harness.results.verdicts import Stage
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.config import Config
-from conformance.harness.spec.layers import make_rnn
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.config import Config
+from conformance.harness.cases.layers import make_rnn
+from conformance.harness.core.failure import attempt
+from conformance.harness.core.verdicts import Stage
 from conformance.meta.samples.base import MODES, Sample, gpu_sample, weights_of
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from conformance.harness.results.outcome import skip
-from conformance.harness.spec.case import Case
+from conformance.harness.cases.case import Case
+from conformance.harness.core.failure import skip
 from conformance.meta.samples.base import MODES, Sample, find_operator, one_or_all, weights_of
 from conformance.meta.samples.packing import packed_data
 

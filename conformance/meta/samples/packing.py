@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from conformance.harness.spec.case import Case
-from conformance.harness.spec.config import Config
+from conformance.harness.cases.case import Case
+from conformance.harness.cases.config import Config
 from conformance.meta.samples.base import Sample, find_operator
 
 

@@ -8,8 +8,8 @@ from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from conformance.harness.errors import Unavailable, UsageError, describe, suggestion
-from conformance.harness.loading import advertised, load_object
+from conformance.harness.core.errors import Unavailable, UsageError, describe, suggestion
+from conformance.harness.system.loading import advertised, load_object
 from conformance.shims.mechanism.shim import Shim
 
 ENTRY_POINTS = "rnn_conformance.shims"

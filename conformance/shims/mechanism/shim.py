@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from conformance.harness.results.globs import matches
+from conformance.harness.report.globs import matches
 
 
 def _accept_one_string(record: object, *fields: str) -> None:

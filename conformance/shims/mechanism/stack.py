@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from conformance.harness.errors import UsageError
+from conformance.harness.core.errors import UsageError
 from conformance.shims.mechanism.registry import entered, resolve
 from conformance.shims.mechanism.shim import Shim
 

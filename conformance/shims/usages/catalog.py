@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from conformance.harness.errors import describe
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.errors import describe
+from conformance.harness.core.verdicts import Verdict
 from conformance.shims.usages import programs, routes
 from conformance.shims.usages.programs import AlsoDetached, Dense, Packed
 from conformance.shims.usages.routes import as_module, by_aoti, by_decomposing, by_inductor, compiled, exported

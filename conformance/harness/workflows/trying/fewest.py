@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from conformance.harness.execution.jobs import Job
-from conformance.harness.planning.survey import ShimFacts
-from conformance.harness.results.globs import matches
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.globs import matches
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.planning.survey import ShimFacts
 from conformance.harness.workflows.trying.rounds import Search
 
 On = frozenset[str]  # shims, with all that they need

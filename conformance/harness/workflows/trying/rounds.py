@@ -3,8 +3,8 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TypeVar
 
-from conformance.harness.execution.jobs import Job
-from conformance.harness.results.report import Result
+from conformance.harness.report.report import Result
+from conformance.harness.runner.execution.jobs import Job
 
 Name = TypeVar("Name")
 Found = TypeVar("Found")

@@ -9,23 +9,23 @@ from pathlib import Path
 
 from rich.console import Console
 
-from conformance.harness.errors import HarnessError, UsageError
-from conformance.harness.execution.jobs import Job
-from conformance.harness.execution.scheduler import Scheduler, worker_count
-from conformance.harness.files import ensure_writable, sole_writer, write_atomically
-from conformance.harness.planning.logbook import Logbook
-from conformance.harness.planning.models import survey_with_models
-from conformance.harness.planning.settings import Settings
-from conformance.harness.processes import interruptible
-from conformance.harness.results import terminal
-from conformance.harness.results.report import Result
-from conformance.harness.results.text import gist, printable
-from conformance.harness.results.trial import Finding, Trial
-from conformance.harness.results.verdicts import Verdict
+from conformance.harness.core.errors import HarnessError, UsageError
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report import terminal
+from conformance.harness.report.report import Result
+from conformance.harness.report.text import gist, printable
+from conformance.harness.report.try_record import Finding, Trial
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
+from conformance.harness.runner.planning.models import survey_with_models
+from conformance.harness.runner.planning.recorder import RunRecorder
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import ensure_writable, sole_writer, write_atomically
+from conformance.harness.system.processes import interruptible
+from conformance.harness.workflows.trying.attribution import whose
 from conformance.harness.workflows.trying.fewest import Fewest
+from conformance.harness.workflows.trying.render import print_trial
 from conformance.harness.workflows.trying.rounds import Results, Search, in_rounds
-from conformance.harness.workflows.trying.telling import print_trial
-from conformance.harness.workflows.trying.whose import whose
 
 _MANY_STEPS = 300
 
@@ -42,7 +42,7 @@ def _try(settings: Settings, count: int, console: Console, record: Path) -> int:
     try:
         with interruptible(), Scheduler(settings.forks, count) as scheduler:
             console.print(printable(f"Examining {settings.model[0]} in eager PyTorch"))
-            stock, shimmed = _logbooks(settings, scheduler)
+            stock, shimmed = _recorders(settings, scheduler)
             record.unlink(missing_ok=True)
             _run(stock, shimmed, scheduler, console)
             run = partial(_answers, scheduler, console)
@@ -62,26 +62,26 @@ def _try(settings: Settings, count: int, console: Console, record: Path) -> int:
     return int(bool(hopeless))
 
 
-def _logbooks(settings: Settings, scheduler: Scheduler) -> tuple[Logbook, Logbook]:
+def _recorders(settings: Settings, scheduler: Scheduler) -> tuple[RunRecorder, RunRecorder]:
     """One survey serves both. The worker that examines the model goes on to run its cases."""
     shimmed = settings.model_copy(update={"out": settings.out / "shimmed", "shim": ["all"]})
     found = survey_with_models(shimmed, scheduler)
     plain = replace(found, jobs=[job.but(shims=[]) for job in found.jobs], shims=[])
-    return Logbook(settings.model_copy(update={"out": settings.out / "stock"}), plain), Logbook(shimmed, found)
+    return RunRecorder(settings.model_copy(update={"out": settings.out / "stock"}), plain), RunRecorder(shimmed, found)
 
 
-def _run(stock: Logbook, shimmed: Logbook, scheduler: Scheduler, console: Console) -> None:
+def _run(stock: RunRecorder, shimmed: RunRecorder, scheduler: Scheduler, console: Console) -> None:
     console.print("\n".join(stock.header()))
     if (steps := max(job.facts.steps for job in stock.plan.jobs if job.facts)) > _MANY_STEPS:
         console.print(f"Note: Stock PyTorch unrolls some {steps} steps of this model. A shorter example saves minutes.")
     jobs = stock.plan.jobs + shimmed.plan.jobs
-    for logbook in (stock, shimmed):
-        logbook.start([job.key for job in logbook.plan.jobs])
+    for recorder in (stock, shimmed):
+        recorder.start([job.key for job in recorder.plan.jobs])
     try:
         with closing(terminal.ProgressBar(console, len(jobs))) as progress:
             for job, ended in scheduler.stream(jobs):
-                logbook = shimmed if job.shims else stock
-                logbook.add(ended) if isinstance(ended, Result) else logbook.add_problem(job, ended)
+                recorder = shimmed if job.shims else stock
+                recorder.add(ended) if isinstance(ended, Result) else recorder.add_problem(job, ended)
                 progress.advance()
     finally:
         stock.finish()
@@ -97,14 +97,14 @@ def _answers(scheduler: Scheduler, console: Console, jobs: Sequence[Job]) -> Res
     return [result if isinstance(result := ended[id(job)], Result) else None for job in jobs]
 
 
-def _searches(stock: Logbook, shimmed: Logbook) -> dict[str, Fewest]:
+def _searches(stock: RunRecorder, shimmed: RunRecorder) -> dict[str, Fewest]:
     """For each target that could run."""
     searches = {}
     for name in stock.report.by_target():
         jobs = [
             job for job in stock.plan.jobs if job.target == name and stock.results[job.key].verdict != Verdict.SKIPPED
         ]
-        verdicts = [[logbook.results[job.key].verdict for job in jobs] for logbook in (stock, shimmed)]
+        verdicts = [[recorder.results[job.key].verdict for job in jobs] for recorder in (stock, shimmed)]
         faults = [stock.plan.known_fault(job, stock.results[job.key]) for job in jobs]
         hints = {fault.shim[1:] for fault in faults if fault and fault.shim and fault.shim.startswith("!")}
         if jobs:
@@ -113,21 +113,21 @@ def _searches(stock: Logbook, shimmed: Logbook) -> dict[str, Fewest]:
 
 
 def _findings(
-    stock: Logbook, shimmed: Logbook, hopeless: list[str], folder: Path, run: partial[Results]
+    stock: RunRecorder, shimmed: RunRecorder, hopeless: list[str], folder: Path, run: partial[Results]
 ) -> list[Finding]:
     """Of stock PyTorch's failures, and those with shims that are new or that none mend. One speaks for its like."""
     searches: dict[tuple[object, ...], Search[Finding]] = {}
     failures = []
-    for logbook in (stock, shimmed):
-        for job in logbook.plan.jobs:
-            result = logbook.results[job.key]
-            matters = logbook is stock or job.target in hopeless or stock.results[job.key].verdict == Verdict.PASS
+    for recorder in (stock, shimmed):
+        for job in recorder.plan.jobs:
+            result = recorder.results[job.key]
+            matters = recorder is stock or job.target in hopeless or stock.results[job.key].verdict == Verdict.PASS
             if matters and result.verdict not in (Verdict.PASS, Verdict.SKIPPED):
-                known = logbook.plan.known_fault(job, result)
+                known = recorder.plan.known_fault(job, result)
                 kind = job.target, result.verdict, result.stage, known.reason if known else gist(result)
-                failures.append((kind, result, logbook is shimmed))
+                failures.append((kind, result, recorder is shimmed))
                 if kind not in searches:
-                    searches[kind] = whose(logbook.plan, job, result, folder / f"{len(searches)}.json")
+                    searches[kind] = whose(recorder.plan, job, result, folder / f"{len(searches)}.json")
     found = in_rounds(searches, run)
     return [
         found[kind].model_copy(update={"case": result.case, "message": result.message, "shimmed": with_shims})

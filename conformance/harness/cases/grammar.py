@@ -1,0 +1,318 @@
+"""The grammar of generated programs: its axes, which values go together, and the label that spells one program.
+
+docs/programs.md says what each value means.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from conformance.harness.cases.case import Need
+from conformance.harness.cases.config import KINDS, Config
+
+# Length, batch, input, hidden and projection. No class is large in every way.
+SIZES = {
+    "tiny": (3, 5, 7, 11, 8),
+    "ones": (1, 1, 7, 11, 8),
+    "aligned": (4, 16, 32, 64, 16),
+    "wide": (2, 3, 1032, 136, 72),
+    "long": (264, 17, 5, 6, 4),
+    "crowded": (5, 1100, 5, 6, 4),
+}
+# Stock PyTorch unrolls a dense sequence of fixed length. The passes over a long one then share it, down to this.
+_SHORTEST_LONG = 66
+_MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
+SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
+# Each letter is an action of `targets/programs.py`.
+SCRIPTS = {"once": "l", "stream": "svbfbuvle", "twins": "ltltse", "edited": "sefls"}
+CALLS, ACTIONS, MAX_ACTIONS = "clsf", "clsftbeuv", 24
+UPDATE = -0.9  # the factor by which `u` changes every weight
+# The first value of each is the plain one, to which a failure shrinks.
+AXES: dict[str, tuple[Any, ...]] = {
+    "type": KINDS,
+    "direction": ("uni", "bi"),
+    "layers": (1, 2, 3),
+    "dtype": ("f32", "f64", "f16", "bf16"),
+    "bias": (True, False),
+    "layout": ("timefirst", "batchfirst", "unbatched"),
+    "size": tuple(SIZES),
+    "state": ("given", "absent", "learned", "handed", "kept"),
+    "module": ("layers", "cell"),
+    "drops": ("none", "idle", "total"),
+    "weights": ("initial", "trained", "tied", "frozen"),
+    "input": ("dense", "sorted", "unsorted", "listed", "sequences"),
+    "shapes": ("static", "dynamic"),
+    "values": ("normal", "zeros", "spiky", "nonfinite", "strided"),
+    "before": ("none", "linear", "scaled", "view"),
+    "structure": ("single", "chain", "shared", "pair", "chunks", "branch"),
+    "after": ("none", "residual", "final", "head"),
+    "script": tuple(SCRIPTS),
+    "derivative": ("none", "backward", "accumulate", "grad", "second", "jvp", "vmap"),
+}
+_CONFIG_AXES = ("type", "direction", "layers", "dtype", "bias", "layout")
+_WORDS = {value: name for name, values in AXES.items() if name not in _CONFIG_AXES for value in values[1:]}
+PACKED = AXES["input"][1:]
+TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "second", "jvp", "vmap")
+_SLOPES = (*TRAINS, "grad", "second", "jvp")
+_GATED = ("lstm", "lstmp")
+# What keeps a size from varying: a loop in Python has a fixed length, and a buffer or a list a fixed batch.
+_FIXED: dict[str, dict[str, tuple[Any, ...]]] = {
+    "length": {"module": ("cell",), "structure": ("chunks",)},
+    "batch": {"layout": ("unbatched",), "state": ("kept",), "input": ("listed",)},
+}
+
+
+def _other_than(name: str, *values: Any) -> tuple[Any, ...]:
+    return tuple(value for value in (*AXES[name], "custom") if value not in values)
+
+
+# No program has all the values of one of these rules. Most would fail in eager PyTorch, or have no one answer.
+_RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
+    *(
+        ("a cell is one layer in one direction, with no projection or packing", {"module": ("cell",), name: values})
+        for name, values in {"layers": (2, 3), "direction": ("bi",), "type": ("lstmp",), "input": PACKED}.items()
+    ),
+    (
+        "it has nothing to tie",
+        {
+            "weights": ("tied",),
+            "bias": (False,),
+            "direction": ("uni",),
+            "state": ("given", "absent", "learned", "kept"),
+            "structure": ("single", "chain", "shared", "chunks"),
+        },
+    ),
+    ("only training tells a frozen weight", {"weights": ("frozen",), "derivative": ("none", *TRANSFORMS)}),
+    ("dropout lies between layers", {"drops": ("idle", "total"), "layers": (1,)}),
+    ("only a batch can be packed", {"input": PACKED, "layout": ("unbatched",)}),
+    ("a packed batch is not cut or branched on", {"input": PACKED, "structure": ("chunks", "branch")}),
+    ("a list of sequences has fixed lengths", {"input": ("sequences",), "shapes": ("dynamic",)}),
+    ("a crowd is too many sequences to list", {"input": ("sequences", "listed"), "size": ("crowded",)}),
+    ("one sequence is no crowd", {"layout": ("unbatched",), "size": ("crowded",)}),
+    *(
+        ("it has no size that can vary", dict([("shapes", ("dynamic",)), length, batch]))
+        for length in _FIXED["length"].items()
+        for batch in _FIXED["batch"].items()
+    ),
+    ("a buffer that is written to has no derivative", {"state": ("kept",), "derivative": (*TRAINS, *TRANSFORMS)}),
+    ("a NaN that is dropped may or may not stay", {"values": ("nonfinite",), "drops": ("total",)}),
+    ("a NaN in the data spoils every gradient", {"values": ("nonfinite",), "input": ("dense",), "derivative": _SLOPES}),
+    (
+        "a NaN in the data spoils every gradient",
+        {"values": ("nonfinite",), "before": ("linear",), "derivative": _SLOPES},
+    ),
+    (
+        "oneDNN's LSTM needs its output",
+        {"type": ("lstm",), "module": ("layers",), "after": ("residual",), "derivative": (*TRAINS, "grad", "second")},
+    ),
+    ("oneDNN's LSTM has one derivative", {"type": ("lstm",), "module": ("layers",), "derivative": ("jvp", "second")}),
+    ("a half type leaves a second derivative no digits", {"dtype": ("f16", "bf16"), "derivative": ("second",)}),
+    ("only cells have batching rules", {"module": ("layers",), "derivative": ("vmap",)}),
+    ("an LSTM cell has no batching rule", {"type": _GATED, "derivative": ("vmap",)}),
+    ("packing has no rule for a transform", {"input": PACKED, "derivative": TRANSFORMS}),
+    ("a transform is taken of one branch", {"structure": ("branch",), "derivative": TRANSFORMS}),
+    ("a transform cannot keep clear of a relu's kink", {"type": ("relu",), "derivative": ("grad", "second", "jvp")}),
+    *(
+        ("no input keeps so many relus clear of their kink", {"type": ("relu",), "derivative": TRAINS, name: values})
+        for name, values in {
+            "size": _other_than("size", "tiny", "ones"),
+            "layers": (2, 3),
+            "state": ("handed",),
+            "structure": ("chain", "shared"),
+            "values": ("zeros",),
+        }.items()
+    ),
+]
+
+
+def objection(row: Mapping[str, Any]) -> str | None:
+    """Why no program has these values. `row` may lack any of the axes."""
+    for reason, rule in _RULES:
+        if all(row.get(name) in values for name, values in rule.items()):
+            return reason
+    if row.get("size") in ("long", "wide") and _passes(row) > _MOST_PASSES:
+        return f"a long or wide input gets at most {_MOST_PASSES} passes, by layers, directions, modules and models"
+    return None
+
+
+def _passes(row: Mapping[str, Any]) -> int:
+    """How often a compiler has to trace the sequence."""
+    modules = 1 + (row.get("state") == "handed") + (row.get("structure") in ("chain", "shared", "pair", "branch"))
+    return row.get("layers", 1) * (1 + (row.get("direction") == "bi")) * modules * (1 + (row.get("script") == "twins"))
+
+
+def _is_unrolled(row: Mapping[str, Any]) -> bool:
+    return not _varies(row, "length") and row["input"] == "dense"
+
+
+def _varies(row: Mapping[str, Any], size: str) -> bool:
+    return row["shapes"] == "dynamic" and not any(row[name] in values for name, values in _FIXED[size].items())
+
+
+def needs_of(row: Mapping[str, Any]) -> Need:
+    """What a route must be able to express, for the axes that `row` has."""
+    derivative = row.get("derivative", "none")
+    asks = {
+        Need.GRADIENTS: derivative != "none",
+        Need.LIVE: derivative in TRANSFORMS,
+        Need.TRAINING: row.get("drops") == "total",
+        Need.DYNAMIC: row.get("shapes") == "dynamic",
+        Need.MUTATION: row.get("state") == "kept",
+        Need.STRIDES: row.get("values") == "strided",
+        Need.BRANCHES: row.get("structure") == "branch",
+    }
+    return Need(Need.PYTHON.value + sum(need.value for need, asked in asks.items() if asked))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One program of the grammar. Its sizes and its script may be any, and not only those that `AXES` names."""
+
+    config: Config
+    state: str = "given"
+    module: str = "layers"
+    drops: str = "none"
+    weights: str = "initial"
+    input: str = "dense"
+    shapes: str = "static"
+    values: str = "normal"
+    before: str = "none"
+    structure: str = "single"
+    after: str = "none"
+    actions: str = SCRIPTS["once"]
+    derivative: str = "none"
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any], actions: str | None = None, **sizes: int) -> "Recipe":
+        """An axis that `row` lacks gets its plain value. `sizes` are fields of `Config`, in place of the class's."""
+        row = {**{name: values[0] for name, values in AXES.items()}, **row}
+        config = Config(
+            row["type"],
+            row["direction"] == "bi",
+            row["layers"],
+            row["dtype"],
+            bias=row["bias"],
+            batch_first=row["layout"] == "batchfirst",
+            batched=row["layout"] != "unbatched",
+            given_state=row["state"] == "given",
+            dropout={"none": 0.0, "idle": 0.5, "total": 1.0}[row["drops"]],
+        ).but(**(sizes or _class_sizes(row["size"], row)))
+        own = {name: row[name] for name in AXES if name not in (*_CONFIG_AXES, "size", "script")}
+        return cls(config, actions=actions or SCRIPTS[row["script"]], **own)
+
+    @classmethod
+    def parse(cls, label: str) -> "Recipe":
+        """The inverse of `label`. One that names no program is a `ValueError` with the cause."""
+        row: dict[str, Any] = {}
+        rest, actions = [], None
+        for word in label.split("-"):
+            if word in _WORDS and row.setdefault(_WORDS[word], word) != word:
+                raise ValueError(f"'{word}' contradicts '{row[_WORDS[word]]}'")
+            if re.fullmatch(f"do[{ACTIONS}]{{1,{MAX_ACTIONS}}}", word):
+                actions = word[2:]
+            elif word not in _WORDS:
+                rest.append(word)
+        config = Config.parse("-".join(rest))
+        if config.layers not in AXES["layers"]:
+            raise ValueError(f"it has more than {max(AXES['layers'])} layers")
+        row = {**cls(config).row, "size": "tiny", **row}
+        sizes = {name: getattr(config, name) for name in SIZE_FIELDS} if row["size"] == "tiny" else {}
+        recipe = cls.of(row, actions, **sizes)
+        if recipe.label != label:
+            raise ValueError(f"it is spelled {recipe.label}")
+        if not set(recipe.actions) & set(CALLS):
+            raise ValueError("its script makes no call")
+        if reason := objection(recipe.row):
+            raise ValueError(reason)
+        return recipe
+
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        """Its value on each axis: `custom` for sizes or a script of its own."""
+        config, own = self.config, self.config.axes
+        row = {
+            **{name: own.get(name) if name in _CONFIG_AXES else getattr(self, name, None) for name in AXES},
+            "layout": "unbatched" if not config.batched else "batchfirst" if config.batch_first else "timefirst",
+            "script": next((name for name, actions in SCRIPTS.items() if actions == self.actions), "custom"),
+        }
+        alike = (name for name in SIZES if all(own.get(k, size) == size for k, size in _class_sizes(name, row).items()))
+        return {**row, "size": next(alike, "custom")}
+
+    @property
+    def label(self) -> str:
+        """The config's label, then each value that is not the plain one."""
+        config = self.config.but(given_state=True)
+        if self.row["size"] != "custom":
+            config = config.but(**_class_sizes("tiny", self.row))
+        words = [value for name, value in self.row.items() if _WORDS.get(value) == name]
+        return "-".join([config.label, *words, *[f"do{self.actions}"] * (self.row["script"] == "custom")])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is just one call of its config's RNN."""
+        return self == Recipe(self.config, "given" if self.config.given_state else "absent")
+
+    @property
+    def needs(self) -> Need:
+        return needs_of(self.row)
+
+    @property
+    def packed(self) -> bool:
+        return self.input in PACKED
+
+    @property
+    def trains(self) -> bool:
+        return self.derivative in TRAINS
+
+    @property
+    def training_mode(self) -> bool:
+        return self.drops == "total" or (self.derivative != "none" and self.drops != "idle")
+
+    @property
+    def steps(self) -> int:
+        """How many a compiler that unrolls has to trace. A derivative counts twice on top."""
+        length = self.config.length if _is_unrolled(self.row) else min(self.config.length, SIZES["crowded"][0])
+        return length * _passes(self.row) * (1 if self.derivative == "none" else 3)
+
+    @property
+    def varying(self) -> tuple[str, ...]:
+        """The sizes that differ between its calls."""
+        return tuple(size for size in _FIXED if _varies(self.row, size))
+
+    @property
+    def opens_plainly(self) -> bool:
+        """Whether a call on ordinary values comes first, since unusual ones may blot out its only sequence."""
+        return self.values in ("zeros", "nonfinite") and (self.config.batch == 1 or not self.config.batched)
+
+    @property
+    def input_names(self) -> list[str]:
+        states = self.state_names if self.state == "given" else []
+        return ["x", *["lengths"] * (self.input in PACKED[:3]), *states, *["flag"] * (self.structure == "branch")]
+
+    @property
+    def differentiated(self) -> list[str]:
+        """The inputs that require a gradient. As in a training loop, the data of a call to `backward` does not."""
+        return [*["x"] * (self.derivative == "backward"), *self.state_names * self.trains]
+
+    @property
+    def state_names(self) -> list[str]:
+        return ["h", "c"][: len(self.config.state_sizes)]
+
+    @property
+    def output_names(self) -> list[str]:
+        if self.derivative in TRANSFORMS:
+            return [f"the result of {self.derivative}"]
+        return ["y"] * (self.after != "final") + self.state_names * (self.after != "head")
+
+    def state_shapes(self, config: Config) -> list[tuple[int, ...]]:
+        """At the sizes of one call. A cell's states have no axis for layers."""
+        return [shape[self.module == "cell" :] for shape in config.state_shapes]
+
+
+def _class_sizes(size: str, row: Mapping[str, Any]) -> dict[str, int]:
+    sizes = dict(zip(SIZE_FIELDS, SIZES[size], strict=True))
+    if size == "long" and _is_unrolled(row):
+        sizes["length"] = max(sizes["length"] // (_passes(row) * (1 + (row["module"] == "cell"))), _SHORTEST_LONG)
+    return sizes

@@ -1,0 +1,57 @@
+"""What changed between two reports."""
+
+from collections.abc import Iterator
+
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.editions import edition_of
+from conformance.harness.report.report import Report, Result
+from conformance.harness.report.text import printable
+
+
+def _additions(old: Report, new: Report) -> dict[tuple[str, str], Result]:
+    """The results, in the report of the newer edition, of cases that the other's edition lacks."""
+    earlier, later = sorted((old, new), key=lambda report: report.edition)
+    shared = {(r.case, r.target) for r in earlier.results}
+    added = {(r.case, r.target): r for r in later.results if earlier.edition < edition_of(r.case) <= later.edition}
+    return {key: result for key, result in added.items() if key not in shared}
+
+
+def additions(old: Report, new: Report) -> dict[str, list[str]]:
+    """A line for each case that only the newer edition has, under its heading. None of them is a change."""
+    added = sorted(_additions(old, new).items())
+    lines = [printable(f"{case} on {target}: {result.verdict}") for (case, target), result in added]
+    return {f"Only in edition {max(old.edition, new.edition)}": lines} if lines else {}
+
+
+def changes(old: Report, new: Report) -> dict[str, list[str]]:
+    """A line for each case whose verdict changed, under its kind of change."""
+    before, after = ({(r.case, r.target): r for r in report.results} for report in (old, new))
+    groups: dict[str, list[str]] = {"Worse": [], "Better": [], "Skipped in one": [], "Only in the first": []}
+    groups["Only in the second"] = []
+    for key in sorted((before.keys() | after.keys()) - _additions(old, new).keys()):
+        was, now = before.get(key), after.get(key)
+        if was and now and was.verdict == now.verdict:
+            continue
+        if not was or not now:
+            kind, text = ("Only in the first", was.verdict) if was else ("Only in the second", after[key].verdict)
+            line = str(text)
+        else:
+            kind = "Worse" if now.verdict.severity > was.verdict.severity else "Better"
+            kind = "Skipped in one" if Verdict.SKIPPED in (was.verdict, now.verdict) else kind
+            line = f"{was.verdict} -> {now.verdict}  {now.message.partition(chr(10))[0]}".rstrip()
+        groups[kind].append(printable(f"{key[0]} on {key[1]}: {line}"))
+    return {kind: lines for kind, lines in groups.items() if lines}
+
+
+def changed_settings(old: Report, new: Report) -> Iterator[str]:
+    before, after = (
+        {
+            **report.environment.packages,
+            **report.environment.model_dump(exclude={"packages"}),
+            **report.model_dump(mode="json", include={"version", "edition", "level", "seed", "shims", "complete"}),
+        }
+        for report in (old, new)
+    )
+    for name in dict.fromkeys([*before, *after]):
+        if before.get(name) != after.get(name):
+            yield printable(f"{name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}")

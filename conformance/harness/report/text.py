@@ -1,0 +1,93 @@
+"""Results in words, shared by every way of showing them."""
+
+import re
+import textwrap
+
+from conformance.harness.core.verdicts import Score, Verdict
+from conformance.harness.report.report import Cause, Report, Result, operator_score
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+ACCEPTED = "was accepted, but eager PyTorch rejects it"
+_KINDS_OF_WRONG = {
+    "differs in NaN or infinity": "NaN or infinity is in other places.",
+    ACCEPTED: "An input that eager PyTorch rejects is accepted.",
+}
+_SCRATCH = re.compile(r"""[^\s'"]*[/\\](?:rnn-conformance-|tmp)\w{8}[/\\][^\s'"]*""")
+_NODE = re.compile(r"""\bnode_\w+|(?<=["'])(?:node|/[\w/.]+)(?=["'])""")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal or break a file format."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def headline(result: Result) -> str:
+    return printable(f"{result.case} on {result.target}: {result.verdict} ({result.stage})")
+
+
+def explain(report: Report, result: Result) -> str:
+    """What happened, what was expected in its place, and how to see it again."""
+    lines = result.message.splitlines()
+    if result.diagnosis:
+        lines.append(f"the results are those of {result.diagnosis}")
+    if result.program:
+        lines += ["program:", textwrap.indent(result.program, "  ")]
+    if result.expected:
+        expected = result.expected
+        stage = f" ({expected.stage})" if expected.stage else ""
+        saying = f", saying /{expected.message}/" if expected.message else ""
+        label = f"expected {expected.verdict}{stage}{saying}"
+        label = "known" if known_reason(result) or not result.differs else label
+        lines.append(f"{label}: {expected.reason} {expected.link or ''}".rstrip())
+    if result.new:
+        lines.append("new: the baseline is of an earlier edition than this case; --update-baseline records it")
+    lines.append(f"rerun: {report.rerun_command(result)}")
+    return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
+
+
+def known_reason(result: Result) -> str | None:
+    """A known fault explains the failure of a user's model, which still fails the run."""
+    if result.expected and not result.expected.from_baseline and (not result.differs or result.of_model):
+        return printable(result.expected.reason)
+    return None
+
+
+def gist(result: Result) -> str:
+    """The first line of its message, without its numbers. That of wrong values would say no more than this."""
+    if result.verdict == Verdict.WRONG and result.error is not None:
+        return f"The {'gradients' if 'the gradient of' in result.message else 'values'} are off."
+    line = result.message.partition("\n")[0]
+    return next((words for sign, words in _KINDS_OF_WRONG.items() if sign in line), without_numbers(line))
+
+
+def without_numbers(message: str) -> str:
+    """Its first line, also without temporary paths and the names that an exporter gave to nodes."""
+    line = _NODE.sub("NODE", _SCRATCH.sub("FILE", message.partition("\n")[0]))
+    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", line))
+
+
+def cause_line(cause: Cause) -> str:
+    return single_line(f"{len(cause.cases)} {cause.verdict}: {cause.summary}")
+
+
+def versions(report: Report) -> str:
+    return printable(", ".join(f"{name} {version}" for name, version in report.environment.packages.items()))
+
+
+def single_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def qualifiers(report: Report, target: str, total: Score, operators: bool = True) -> list[str]:
+    """Whatever a reader must know to weigh a target's score."""
+    notes = [note for info in report.targets if info.name == target for note in [*info.declared, info.narrowed] if note]
+    if operators and (nodes := operator_score(r for r in report.results if r.target == target)).counted:
+        notes.append(f"ONNX operators {nodes.percent} ({nodes.fraction})")
+    if report.supplied:
+        notes.append("supplied results")
+    if report.shims:
+        notes.append(f"shims: {' '.join(report.shims)}")
+    notes += [f"{count} {word}" for word, count in (("blocked", total.blocked), ("skipped", total.skipped)) if count]
+    if report.environment.device != "cpu":
+        notes.append(f"on {report.environment.device}")
+    return notes + ([f"seed {report.seed}"] if report.seed else [])

@@ -1,0 +1,1 @@
+"""From settings to verdicts: planning, isolated execution, and the pytest plugin."""

@@ -1,0 +1,127 @@
+"""The survey of a run on a corpus, for which its manifest takes the place of the catalogue."""
+
+from pathlib import Path
+
+from conformance.harness.core import spellings
+from conformance.harness.core.errors import Unavailable, UsageError, suggestion
+from conformance.harness.core.packages import missing_packages, this_machine, versions_of
+from conformance.harness.core.runtimes import controls_for
+from conformance.harness.core.verdicts import Level, Verdict
+from conformance.harness.corpus.manifest import MANIFEST, Entry, Included, LeftOut, Manifest, checksum, verify
+from conformance.harness.report.editions import listed
+from conformance.harness.report.globs import matches
+from conformance.harness.report.report import TargetInfo
+from conformance.harness.runner.execution.child_call import call_in_child, loading
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.planning.digests import Digests
+from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.runner.planning.survey import Survey, digests_for
+from conformance.harness.system.loading import import_all
+
+_DECIDED_BY_THE_CORPUS = ("shim", "seed", "device")
+
+
+def survey_corpus(settings: Settings) -> Survey:
+    if given := [name for name in _DECIDED_BY_THE_CORPUS if name in settings.model_fields_set]:
+        raise UsageError(f"--{given[0]} cannot be given with a corpus, whose files are already made.")
+    if not settings.target:
+        raise UsageError("--corpus needs a --target, such as onnxruntime.")
+    if settings.supplied and not settings.supplied.is_dir():
+        raise UsageError(f"There is no folder of results {settings.supplied}.")
+    if reason := missing_packages("onnx", "onnx", "onnxruntime", "ml_dtypes"):
+        raise Unavailable(f"A corpus cannot be read here: {reason}.")
+    return call_in_child(_survey, settings, Path(str(settings.corpus)), seconds=settings.timeout)
+
+
+def _survey(settings: Settings, corpus: Path) -> Survey:
+    manifest = Manifest.read(corpus)
+    level = settings.level if "level" in settings.model_fields_set else manifest.level
+    if manifest.level == Level.SMOKE != level:
+        raise UsageError(f"The corpus {corpus} holds only the smoke level.")
+    entries: list[Included | LeftOut] = [*manifest.cases, *manifest.left_out]
+    entries = [entry for entry in entries if entry.smoke or level != Level.SMOKE]
+    chosen = _chosen(entries, settings)
+    for entry in chosen:
+        if isinstance(entry, Included):
+            verify(corpus, entry)
+    if settings.supplied and settings.supplied.samefile(corpus):
+        raise UsageError(f"{settings.supplied} is the corpus itself. Give the folder to which the runtime wrote.")
+    found = Survey([], set(), manifest.environment.model_copy(deep=True), [], manifest.shims, set(listed()), Digests())
+    vars(found.environment).update(this_machine(), options=settings.option_texts)
+    like = Job(case="", target="", reference="", corpus=str(corpus), seed=manifest.seed, vendor=True)
+    like = like.but(controls=controls_for(manifest.exporter), options=settings.backend_options)
+    for reference in dict.fromkeys(settings.target):
+        jobs = [_job(like, entry, settings) for entry in chosen]
+        if settings.supplied:
+            found.targets.append(TargetInfo(name=reference, reference=reference, builtin=False))
+            found.jobs += [job.but(target=reference, supplied=str(settings.supplied)) for job in jobs]
+        else:
+            _add_runtime(found, reference, jobs, chosen, manifest)
+    if len({info.name.lower() for info in found.targets}) < len(found.targets):
+        raise UsageError("Two targets have one name. Rename one.")
+    found.jobs = [_blocked(job) if job.vendor else job for job in found.jobs]
+    if not manifest.filtered:
+        found.whole_level = {(entry.case, info.name) for entry in entries for info in found.targets}
+    found.code = digests_for(settings, found.jobs)
+    found.code.source["the corpus"] = checksum(corpus / MANIFEST)
+    found.facts = {"level": level, "seed": manifest.seed, "edition": manifest.edition, "corpus": str(corpus)}
+    found.facts["supplied"] = settings.supplied and str(settings.supplied)
+    return found
+
+
+def _chosen(entries: list[Included | LeftOut], settings: Settings) -> list[Included | LeftOut]:
+    for glob in settings.case:
+        if not any(matches(entry.case, glob) for entry in entries):
+            hint = suggestion(glob, [entry.case for entry in entries])
+            raise UsageError(f"No case of the corpus matches '{glob}'.{hint}")
+    chosen = [entry for entry in entries if any(matches(entry.case, glob) for glob in settings.case or ["*"])]
+    if not (chosen := [entry for entry in chosen if settings.in_profile(entry.case)]):
+        raise UsageError("The corpus has no case of this selection.")
+    places = {case: place for place, case in enumerate(listed())}
+    return sorted(chosen, key=lambda entry: (not entry.case.startswith("rnn/values/"), places.get(entry.case, 0)))
+
+
+def _job(like: Job, entry: Entry, settings: Settings) -> Job:
+    return like.but(
+        **entry.model_dump(include={"case", "axes", "scored", "program"}),
+        controls=[] if entry.axes.get("module") == "node" else like.controls,  # PyTorch has no part in it
+        settled=(entry.verdict, entry.stage, entry.reason) if isinstance(entry, LeftOut) else None,
+        cost=entry.steps + 8,
+        timeout=settings.time_limit(entry.steps),
+    )
+
+
+def _blocked(job: Job) -> Job:
+    """What PyTorch could not export is no fault of a vendor's."""
+    if not job.settled or job.settled[0] == Verdict.SKIPPED:
+        return job
+    verdict, stage, reason = job.settled
+    message = f"PyTorch fails this without {job.target} too, with {verdict} ({stage}): {reason}"
+    return job.but(settled=(Verdict.BLOCKED, stage, message))
+
+
+def _add_runtime(
+    found: Survey, reference: str, jobs: list[Job], entries: list[Included | LeftOut], manifest: Manifest
+) -> None:
+    from conformance.harness.corpus.adapters import BUILTIN, find_runtime, spelled_out
+
+    with loading(reference):
+        runtime = find_runtime(spelled := spelled_out(reference))
+        if reason := missing_packages(runtime.extra, *runtime.requires):
+            raise Unavailable(f"The target {runtime.name} cannot run here: {reason}.")
+        import_all(runtime.preload)
+    builtin = spelled in BUILTIN.values()
+    declared = spellings.easing(runtime.runs_on_torch, runtime.precision, runtime.accumulator)
+    found.targets.append(TargetInfo(name=runtime.name, reference=reference, builtin=builtin, declared=declared))
+    found.environment.packages |= versions_of(["onnxruntime", *runtime.requires])
+    if runtime.exporter != manifest.exporter or runtime.opset not in (None, manifest.opset):
+        opset = f"opset {manifest.opset}" if manifest.opset else "its default opset"
+        found.notes.append(
+            f"{runtime.name} asks for other files than these, of the {manifest.exporter} exporter in {opset}."
+        )
+    for job, entry in zip(jobs, entries, strict=True):
+        lacks = f"torch.{entry.dtype}" if runtime.dtypes is not None and entry.dtype not in runtime.dtypes else None
+        lacks = lacks or ("dynamic shapes" if entry.dynamic and not runtime.dynamic_shapes else None)
+        own = {"target": runtime.name, "reference": spelled, "preload": runtime.preload, "vendor": not builtin}
+        controls = [] if builtin else job.controls
+        found.jobs.append(job.but(**own, controls=controls, unsupported=lacks and f"declared unsupported: {lacks}"))

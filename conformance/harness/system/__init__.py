@@ -1,0 +1,1 @@
+"""Files, processes, imports, and the one module that touches private torch API."""

@@ -1,0 +1,1 @@
+"""The ways from a module to something callable. `repro` copies this folder for a case that needs torch."""

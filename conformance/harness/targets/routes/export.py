@@ -1,0 +1,137 @@
+"""Targets that start from `torch.export`."""
+
+import io
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+from conformance.harness.cases.case import Need
+from conformance.harness.core.failure import stages
+from conformance.harness.core.verdicts import Stage
+from conformance.harness.system import compat
+from conformance.harness.targets.routes.arrays import flat_results
+from conformance.harness.targets.routes.artifact import ArtifactRoute
+from conformance.harness.targets.routes.base import Dims, Inputs, Program, Run, Size, Target, checked_run
+from conformance.harness.targets.routes.graphs import from_program
+
+Lower = Callable[..., Run]
+
+
+def dynamic_shapes(dims: Dims) -> tuple[dict[int, Any], ...] | None:
+    """`dims` as `torch.export` spells them."""
+    if not any(dims):
+        return None
+    named = {name: Size.of(name).dim() for axes in dims for name in axes.values()}
+    return tuple({axis: named[name] for axis, name in axes.items()} for axes in dims)
+
+
+def _saved_and_loaded(program: Any) -> Any:
+    stages.enter(Stage.VALIDATE)
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    return torch.export.load(file)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The artifact of these routes."""
+
+    program: Any
+    example: Inputs
+
+    def save(self, folder: Path) -> None:
+        torch.export.save(self.program, folder / "program.pt2")
+
+
+class ExportRoute(ArtifactRoute[Exported]):
+    """Export, check that the program holds the RNN, then `lower` it."""
+
+    expresses = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES
+    warms_like = "export-core"
+    keeps_nesting = True
+    strict = False
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        raise NotImplementedError
+
+    def export(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Exported:
+        with compat.allow_rnn():
+            program = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes(dims), strict=self.strict)
+        return Exported(program, inputs)
+
+    def load(self, artifact: Exported) -> Program:
+        captured = from_program(artifact.program).captured
+        stages.enter(Stage.LOWER)
+        program = self.lower(artifact.program, artifact.example)
+        if not captured:
+            program.missing_evidence = lambda: "the exported program holds no RNN operator"
+        return program
+
+
+class Export(ExportRoute):
+    """The program itself, after a round trip through a file."""
+
+    expresses = ExportRoute.expresses | Need.GRADIENTS | Need.GRAPH | Need.ATEN_GRAPH
+
+    def __init__(self, name: str, strict: bool = False) -> None:
+        super().__init__(name)
+        self.strict = strict
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        loaded = _saved_and_loaded(program)
+        module = loaded.module()
+        return Program(module, module, from_program(loaded))
+
+
+class CoreExport(Export):
+    expresses = ExportRoute.expresses | Need.GRADIENTS | Need.GRAPH
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        return super().lower(program.run_decompositions(), inputs)
+
+
+class AotInductor(ExportRoute):
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        # Without its checks, a package reads past the end of a bad input, with no repeatable result. With them, it
+        # refuses a dynamic size of 1, which it runs well by default. So they are on for static programs alone.
+        checks = "0" if program.range_constraints else "1"
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, AOTI_RUNTIME_CHECK_INPUTS=checks):
+            package = Path(folder, "model.pt2")
+            compat.aoti_compile(program, package)
+            loaded = compat.aoti_load(package)
+
+        def run(*tensors: Tensor) -> Any:
+            with mock.patch.dict(os.environ, AOTI_RUNTIME_CHECK_INPUTS=checks):  # the package reads it at each call
+                return loaded(*tensors)
+
+        return Program(run)
+
+    def unavailable(self) -> str | None:
+        return compat.missing_cpp_compiler()
+
+
+class VendorExport(ExportRoute):
+    def __init__(self, name: str, lower: Lower) -> None:
+        super().__init__(name)
+        self._lower = lower
+
+    def lower(self, program: Any, inputs: Inputs) -> Program:
+        run = checked_run(self._lower(program, inputs, **self.options), "lower(program, example_inputs)")
+        return Program(lambda *tensors: flat_results(run(*tensors)))
+
+
+def export_target(name: str, lower: Lower, **declarations: Any) -> Target:
+    """A target for a compiler of exported programs: `lower(program, example_inputs)` returns `run`."""
+    if not callable(lower):
+        raise TypeError(f"lower must be a function, not {type(lower).__name__}")
+    target = VendorExport(name, lower).declare(**declarations)
+    target.controls = ["export"]
+    return target

@@ -1,0 +1,78 @@
+"""A trial as a person sees it in a terminal."""
+
+import json
+import textwrap
+from collections import defaultdict
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.report import Report
+from conformance.harness.report.text import printable, without_numbers
+from conformance.harness.report.try_record import Finding, Trial
+
+_MESSAGE_LINES = 2
+_STYLES = {Verdict.PASS: "green", Verdict.SKIPPED: "dim", Verdict.BLOCKED: "yellow"}
+
+
+def print_trial(console: Console, trial: Trial, stock: Report, shimmed: Report, compiling: set[str]) -> None:
+    """`compiling` are the targets that go through `torch.compile`."""
+    console.print(_table(stock, shimmed))
+    console.print("The fewest shims for each route", style="bold")
+    width = max((len(printable(name)) for name in trial.needs), default=0)
+    for name, needs in trial.needs.items():
+        console.print(f"  {printable(name):{width}}  {_line(needs, name in compiling)}", soft_wrap=True)
+    groups: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    for finding in trial.findings:
+        group = groups[
+            finding.summary, finding.whose == "known fault" or without_numbers(finding.message), finding.command
+        ]
+        if not any((other.target, other.case) == (finding.target, finding.case) for other in group):
+            group.append(finding)
+    for group in groups.values():
+        console.print("\n" + printable(_heading(group)), style="bold", soft_wrap=True)
+        console.print(printable(textwrap.indent("\n".join(_details(group[0])), "  ")), soft_wrap=True)
+
+
+def _table(stock: Report, shimmed: Report) -> Table:
+    cases = list(dict.fromkeys(result.case for result in stock.results))
+    table = Table("\nroute", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    for side in ("stock", "shimmed"):
+        for place, case in enumerate(cases):
+            table.add_column(f"{side * (not place)}\n{case.rpartition('/')[2]}", no_wrap=True)
+    verdicts = [{(each.target, each.case): each.verdict for each in report.results} for report in (stock, shimmed)]
+    for name in stock.by_target():
+        row = [side.get((name, case)) for side in verdicts for case in cases]
+        cells = [Text(verdict, style=_STYLES.get(verdict, "red")) if verdict else "-" for verdict in row]
+        table.add_row(Text(printable(name)), *cells)
+    return table
+
+
+def _line(needs: list[str] | None, compiles: bool) -> str:
+    """The compile routes let Dynamo capture RNNs, which it does not do unasked."""
+    if needs is None:
+        return "no shims make it work"
+    statements = ["torch._dynamo.config.allow_rnn = True"] * compiles
+    if not needs:
+        return "none" + "".join(f", but set {statement}" for statement in statements)
+    return "; ".join(
+        [f"from conformance import shims; shims.install({', '.join(map(json.dumps, needs))})", *statements]
+    )
+
+
+def _heading(group: list[Finding]) -> str:
+    cases: dict[str, list[str]] = defaultdict(list)
+    for finding in group:
+        cases[finding.target + " with shims" * finding.shimmed].append(finding.case.rpartition("/")[2])
+    return ", ".join(f"{target} ({', '.join(names)})" for target, names in cases.items())
+
+
+def _details(finding: Finding) -> list[str]:
+    first, *rest = finding.message.splitlines()[:_MESSAGE_LINES] or [""]
+    lines = [finding.summary, f"{finding.verdict}: {first}", *rest * (finding.whose != "known fault")]
+    if finding.command:
+        lines += ["The suite's smallest case that fails so needs none of your code or weights:", f"  {finding.command}"]
+    return lines

@@ -1,0 +1,26 @@
+"""`try` on other people's models: tox -e models."""
+
+import json
+
+import pytest
+
+from tests.conftest import adapter
+from tests.support import third_party_models
+
+NAMES = [
+    name for name, value in vars(third_party_models).items() if getattr(value, "__module__", "").startswith("tests")
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_passes_on_eager_and_no_shim_harms_it(in_process, tmp_path, capsys, name):
+    status, output = in_process("try", adapter(name, "third_party_models"), "--out", ".")
+    with capsys.disabled():
+        print(output)
+    needs = json.loads((tmp_path / "try.json").read_text())["needs"]
+    stock, shimmed = (
+        json.loads((tmp_path / side / "report.json").read_text())["results"] for side in ("stock", "shimmed")
+    )
+    assert status in (0, 1) and needs["eager"] == []
+    pairs = zip(stock, shimmed, strict=True)
+    assert not [new for old, new in pairs if old["verdict"] == "pass" != new["verdict"]]
