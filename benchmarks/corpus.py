@@ -16,9 +16,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from conformance.harness.corpus.adapters import find_runtime, spelled_out
+
 from benchmarks.tables import COMMAND, print_head, print_row, seconds
 from conformance.harness.core.verdicts import Verdict
-from conformance.harness.corpus.adapters import find_runtime, spelled_out
 from conformance.harness.corpus.manifest import folder_of
 from conformance.harness.report.report import Report
 

@@ -14,8 +14,8 @@ os.environ.update(CASE_ENVIRONMENT)
 import torch
 
 from conformance.harness.cases.catalog import catalog
+from conformance.harness.pytorch import compat
 from conformance.harness.report.globs import matches
-from conformance.harness.system import compat
 from conformance.harness.targets.routes.arrays import to_array
 
 

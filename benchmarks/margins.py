@@ -44,7 +44,7 @@ def main() -> int:
     with open(arguments.record, "a") as record:
         for seed in range(arguments.first, arguments.first + arguments.seeds):
             for job in jobs:
-                turn = places[job.case] + targets.index(job.reference) + seed
+                turn = places[job.case] + targets.index(job.setup.reference) + seed
                 if job.axes["size"] not in ("wide", "long", "crowded") or turn % 20 == 0:
                     result = execute(job.but(seed=seed, axes={}))[0].result
                     results[job.target].append(result)

@@ -20,7 +20,6 @@ import torch
 
 from benchmarks.tables import print_head, print_row
 from conformance.harness.cases.catalog import catalog
-from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.report.causes import causes_of
 from conformance.harness.report.report import Report
 from conformance.harness.runner.execution.execute import execute
@@ -45,12 +44,7 @@ class Runs:
         """The cases outside `only` pass with either fault, and are taken to pass with both."""
         if not (file := self._folder / f"{name}.json").exists():
             jobs = [job.but(target=name, reference=reference) for job in self._jobs]
-            results = [
-                execute(job)[0].result
-                if only is None or job.case in only
-                else job.result(Verdict.PASS, Stage.COMPARE, "")
-                for job in jobs
-            ]
+            results = [execute(job)[0].result if only is None or job.case in only else job.result(None) for job in jobs]
             self._plan.report.model_copy(update={"results": results, "targets": []}).write(file)
         return Report.read(file)
 

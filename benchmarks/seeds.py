@@ -31,7 +31,7 @@ def suspects(job: Job, seeds: int) -> list[Job]:
     export = Export.build_dynamic
     programs: dict[str, Any] = {}
 
-    def export_once(target: Export, model: Any, inputs: Any, dims: Any) -> Any:
+    def export_once(target: Export, model: Any, inputs: Any, dims: Any, exported: Any) -> Any:
         key = repr((model, [tensor.shape for tensor in inputs], dims))
         if key in programs:
             programs[key].module.load_state_dict(model.state_dict(), strict=False)

@@ -21,7 +21,7 @@ from torch._inductor.utils import fresh_cache
 from benchmarks.tables import print_head, print_row, seconds
 from conformance import shims
 from conformance.harness.core.errors import describe
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 
 KINDS = {"RNN": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}
 SIZES = ((64, 8), (256, 32))  # hidden size and batch

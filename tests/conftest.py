@@ -1,3 +1,5 @@
+"""Fixtures for all tests. Importing this file imports no torch."""
+
 import json
 import os
 import subprocess
@@ -7,21 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-import torch
 
 from conformance.harness.cli.main import main
 from conformance.harness.runner.execution.isolation import Isolator
-from conformance.harness.runner.execution.jobs import Job
-from conformance.harness.runner.planning.selection import choose_targets, select_jobs
 from conformance.harness.runner.planning.settings import Settings
-from conformance.harness.targets.registry import BUILTIN, resolve
+from tests.support.jobs import job_of
 
 TESTS = Path(__file__).parent
 ROOT, SUPPORT = TESTS.parent, TESTS / "support"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # One cache for all the runs that tests start: each would otherwise compile the same headers.
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.join(tempfile.gettempdir(), "inductor-for-rnn-tests"))
-torch.set_num_threads(1)  # under xdist, idle threads spin on the cores that the other workers need
+os.environ["OMP_NUM_THREADS"] = "1"  # under xdist, idle threads spin on the cores that the other workers need
 
 
 @dataclass
@@ -87,12 +86,14 @@ def isolator():
 @pytest.fixture
 def judge(isolator):
     """Gives the result of one case on one target, with no control run."""
+    from conformance.harness.targets.registry import resolve
+    from conformance.harness.targets.routes.builtin import BUILTIN
 
     def run(case, reference, **options):
         target = resolve(reference)
         warm_up = target.warms_like or "compile"
         vendor = reference not in BUILTIN
-        job = Job(case=case, target=target.name, reference=reference, vendor=vendor, warm_up=warm_up, **options)
+        job = job_of(case=case, target=target.name, reference=reference, vendor=vendor, warm_up=warm_up, **options)
         return isolator.run(job)
 
     return run
@@ -101,6 +102,7 @@ def judge(isolator):
 @pytest.fixture
 def verdict(isolator):
     """The same as `run` would give it, controls included."""
+    from conformance.harness.runner.planning.selection import choose_targets, select_jobs
 
     def run(case, target, **options):
         settings = Settings.parse(target=[target], case=[case], **options)

@@ -11,11 +11,12 @@ from unittest import mock
 
 import torch
 
-from conformance.harness.cases.case import Case, Need
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog
+from conformance.harness.core.adapter import Target
 from conformance.harness.core.failure import Outcome
-from conformance.harness.targets.registry import BUILTIN
-from conformance.harness.targets.routes.base import Target
+from conformance.harness.core.needs import Need
+from conformance.harness.targets.routes.builtin import BUILTIN
 from conformance.harness.targets.subject import Subject
 from conformance.rnn import test_graph
 
@@ -47,7 +48,7 @@ def accept(case: Case, target: Target) -> None:
         with mock.patch.dict(os.environ, EXPECTTEST_ACCEPT="1"), torch.no_grad():
             case.requirement(case, Subject(target), **case.arguments)
     except Outcome as outcome:
-        sys.exit(f"{case.id} on {target.name}: {outcome.verdict}: {outcome.message}")
+        sys.exit(f"{case.id} on {target.name}: {outcome.verdict}: {outcome}")
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import combinations, islice
 from typing import Any
 
-from conformance.harness.cases.case import Need, Tier
 from conformance.harness.cases.cover import COVER, Frozen, read_cover
 from conformance.harness.cases.grammar import AXES, Recipe, needs_of, objection
+from conformance.harness.core.needs import Need, Tier
 from conformance.harness.system.files import write_atomically
 from tools.covering import Axes, Row, Valid, cover
 

@@ -3,8 +3,9 @@
 A case that has a profile keeps it.
 """
 
-from conformance.harness.cases.case import Case, Need
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog
+from conformance.harness.core.needs import Need
 from conformance.harness.report import editions
 from conformance.harness.report.profiles import COMBINED, PLAIN
 from conformance.harness.system.files import write_atomically

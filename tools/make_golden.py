@@ -10,9 +10,9 @@ import torch
 
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.config import Config
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.system.files import FIXTURES, write_atomically
-from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.routes.builtin import BUILTIN
 
 SIZES = "t4-b2-i1-h3"
 SOURCES = {

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.markdown import table
 from conformance.harness.report.profiles import PROFILES
-from conformance.harness.targets.registry import by_name, resolve
+from conformance.harness.targets.adapters import by_name
+from conformance.harness.targets.registry import resolve
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 DATA = DOCS / "scoreboard.json"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 CPU = "CPUExecutionProvider"
+_BFLOAT16 = 16  # ONNX's code for the type
 Run = Callable[..., list[np.ndarray]]
 
 
@@ -49,11 +50,10 @@ def fell_back(session: Any, provider: str) -> str | None:
 
 def _to_ort_value(array: np.ndarray) -> Any:
     """NumPy has no bfloat16 of its own, so ONNX Runtime takes and gives that type only as raw memory."""
-    from onnx import TensorProto
     from onnxruntime import OrtValue
 
     if array.dtype.name == "bfloat16":
-        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _BFLOAT16)
     return OrtValue.ortvalue_from_numpy(array)
 
 

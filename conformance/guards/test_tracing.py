@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from conformance.guards.common import require_graphs
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 from conformance.kit import Holder, Need, Oracle, cases, check_call, each_kind, require
 
 SMALL = {"length": 2, "given_state": False}

@@ -11,8 +11,8 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from conformance.harness.cases.trees import leaves
 from conformance.harness.core.failure import attempt, require
+from conformance.harness.core.values import leaves
 from conformance.harness.core.verdicts import Stage
 from conformance.meta.samples.base import Sample
 

@@ -55,7 +55,7 @@ def check_step(case, built, oracle, prepared, inputs, context):
         cotangents = prepared.cotangents(oracle)
         truth = oracle.gradients(given, cotangents)
         try:
-            return check_result(built.gradients(results, given, cotangents, oracle.sources(given)), truth, context)
+            return check_result(built.gradients(results, cotangents, oracle.sources(given)), truth, context)
         except Mismatch:
             if not draws_left:
                 raise

@@ -1,8 +1,9 @@
-"""The ways in which a node can vary, their words in a label, and which of them go together."""
+"""The sizes of a node, and which values of its axes go together."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from conformance.harness.cases.axes import NODE
 from conformance.harness.cases.onnx_equations import ACTIVATIONS
 
 
@@ -23,34 +24,6 @@ SIZES = {
     "empty": Size(5, 0, 4, 6),
 }
 
-# For each axis, its values with their words. The first is the plain node's. None marks an axis that does not apply.
-WORDS: dict[str, dict[Any, str]] = {
-    "operator": {"RNN": "rnn", "GRU": "gru", "LSTM": "lstm"},
-    "direction": {"forward": "forward", "reverse": "reverse", "bidirectional": "bi"},
-    "layout": {0: "", 1: "layout1"},
-    "sequence_lens": {"absent": "", **{kind: f"{kind}-lens" for kind in ("full", "ragged", "short", "zero")}},
-    "activation": {"default": "", **{name: name.lower() for name in ACTIVATIONS}},
-    "slot": {"candidate": "", "gates": "gates", "output": "output", None: ""},
-    "alpha_beta": {"given": "", "default": "defaults", "padded": "padded", None: ""},
-    "mixed": {False: "", True: "mixed", None: ""},
-    "clip": {"absent": "", "gates": "clip", "cell": "clip-cell"},
-    "input_forget": {False: "", True: "coupled", None: ""},
-    "peepholes": {False: "", True: "peepholes", None: ""},
-    "linear_before_reset": {False: "", True: "linear", None: ""},
-    "bias": {True: "", False: "nobias"},
-    "initial_h": {True: "", False: "noh0"},
-    "initial_c": {True: "", False: "noc0", None: ""},
-    "y": {True: "", False: "noy"},
-    "y_h": {True: "", False: "noyh"},
-    "y_c": {True: "", False: "noyc", None: ""},
-    "initializers": {"weights": "", "none": "fed-weights", "all": "fixed-states"},
-    "spelling": {"brief": "", "explicit": "explicit", "no-hidden-size": "unsized"},
-    "dynamic": {"none": "", "batch": "dynamic-batch", "length": "dynamic-length", "both": "dynamic"},
-    "size": {name: "" if name == "small" else name for name in SIZES},
-    "dtype": {"float32": "", "float16": "f16", "float64": "f64", "bfloat16": "bf16"},
-    "opset": {14: "", 7: "opset7", 22: "opset22"},
-}
-
 UNCLEAR = {
     ("clip", "cell"): "the specification does not say whether clip bounds an LSTM's cell",
     ("sequence_lens", "zero"): "the specification does not say what the final state of a sequence of no steps is",
@@ -58,7 +31,7 @@ UNCLEAR = {
     ("spelling", "no-hidden-size"): "the specification neither requires hidden_size nor gives it a default",
     ("size", "empty"): "the specification does not say whether a batch may be empty",
 }
-SCORED = {axis: [value for value in words if (axis, value) not in UNCLEAR] for axis, words in WORDS.items()}
+SCORED = {axis: [value for value in words if (axis, value) not in UNCLEAR] for axis, words in NODE.items()}
 
 
 def parameters(activation: str) -> Mapping[str, float | None]:

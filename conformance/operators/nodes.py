@@ -1,16 +1,14 @@
 """A node of one of ONNX's recurrent operators, as data. docs/operators.md explains the axes."""
 
-import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from conformance.harness.cases.axes import NODE, read_label, spell_label
 from conformance.harness.system.files import FIXTURES, read_text
-from conformance.operators.axes import APPLIES, UNCLEAR, WORDS, ask, objection
+from conformance.operators.axes import APPLIES, UNCLEAR, ask, objection
 
 COVER = FIXTURES / "covers" / "operators.txt"
-_MEANINGS = {axis: {word: value for value, word in words.items() if word} for axis, words in WORDS.items()}
-_LABEL = re.compile("".join(f"(?:-(?P<{axis}>{'|'.join(words)}))?" for axis, words in _MEANINGS.items()))
 
 
 @dataclass(frozen=True)
@@ -44,24 +42,24 @@ class Node:
 
     def __post_init__(self) -> None:
         for axis, value in vars(self).items():
-            if value not in WORDS[axis]:
-                raise ValueError(f"{axis} must be one of {list(WORDS[axis])}, not {value!r}")
+            if value not in NODE[axis]:
+                raise ValueError(f"{axis} must be one of {list(NODE[axis])}, not {value!r}")
         for axis, test in APPLIES.items():
             if getattr(self, axis) is None and ask(test, vars(self)):
-                object.__setattr__(self, axis, next(iter(WORDS[axis])))
+                object.__setattr__(self, axis, next(iter(NODE[axis])))
         if reason := objection(vars(self)):
             raise ValueError(f"there is no node {self.label}: {reason}")
 
     @classmethod
     def parse(cls, label: str) -> "Node":
-        match = _LABEL.fullmatch(f"-{label}")
-        if not match or not match["operator"] or not match["direction"]:
+        row = read_label(label, NODE)
+        if list(row)[:2] != ["operator", "direction"] or (node := cls(**row)).label != label:
             raise ValueError(f"{label!r} is not the label of a node")
-        return cls(**{axis: _MEANINGS[axis][word] for axis, word in match.groupdict().items() if word})
+        return node
 
     @property
     def label(self) -> str:
-        return "-".join(filter(None, (words[getattr(self, axis)] for axis, words in WORDS.items())))
+        return spell_label(vars(self), NODE)
 
     @property
     def axes(self) -> dict[str, Any]:

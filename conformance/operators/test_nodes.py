@@ -37,7 +37,7 @@ def test_nodes(case, target, node):
     path = Path(folder.name, "model.onnx")
     path.write_bytes(model_of(node, constants, calls[0]).SerializeToString())
     example = [to_tensor(array.copy()) for array in calls[0].inputs]
-    built = target.load(OnnxFile(path, calls[0].names, folder, example, exported=False), case.device)
+    built = target.load(OnnxFile(path, calls[0].names, folder, example, case.device))
     for number, call in enumerate(calls, 1):
         truth = Expected(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
         check_result(built(*map(to_tensor, call.inputs)), truth, f"call {number}")

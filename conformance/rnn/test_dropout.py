@@ -11,6 +11,7 @@ from conformance.kit import (
     KINDS,
     Need,
     Oracle,
+    as_programs,
     cases,
     check_backward,
     check_result,
@@ -18,6 +19,7 @@ from conformance.kit import (
     draw_cotangents,
     each_kind,
     leaves,
+    play,
     require,
     with_grad,
 )
@@ -113,19 +115,24 @@ def require_rate(events, probability, what):
 
 
 @cases(
-    each_kind(main=KINDS, variants=["gru", "lstm"], native=["tanh"], smoke=["gru"], layers=2, dropout=1.0, length=2),
-    each_kind("bi-l3", main=[], layers=3, bidirectional=True, dropout=1.0, length=2),
+    as_programs(
+        each_kind(
+            main=KINDS, variants=["gru", "lstm"], native=["tanh"], smoke=["gru"], layers=2, dropout=1.0, length=2
+        ),
+        each_kind("bi-l3", main=[], layers=3, bidirectional=True, dropout=1.0, length=2),
+        drops="total",
+    ),
     needs=Need.TRAINING,
 )
-def test_all_dropped(case, target):
+def test_all_dropped(case, target, recipe):
     """With p = 1, each layer but the first sees zeros. The input, the output and the states lose nothing."""
-    check_values(target, case.model().train(), case.inputs(), case.inputs())
+    play(case, target, recipe)
 
 
-@cases(each_kind(main=[], smoke=["lstm"], layers=2, dropout=0.5, length=2))
-def test_eval(case, target):
+@cases(as_programs(each_kind(main=[], smoke=["lstm"], layers=2, dropout=0.5, length=2), drops="idle"))
+def test_eval(case, target, recipe):
     """In eval mode, dropout does nothing."""
-    check_values(target, case.model(), case.inputs(), case.inputs())
+    play(case, target, recipe)
 
 
 @cases(each_kind(main=["relu"], dropout=0.5), needs=Need.TRAINING)

@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from conformance.kit import (
     Need,
     Oracle,
+    as_programs,
     away_from_kinks,
     cases,
     check_backward,
@@ -15,6 +16,7 @@ from conformance.kit import (
     check_step,
     draw_cotangents,
     each_kind,
+    play,
     with_grad,
 )
 
@@ -33,21 +35,24 @@ def _draw(case, only=None):
 
 
 @cases(
-    each_kind(main=["relu", "lstmp"], variants=["lstm"], native=["tanh"], smoke=["gru"]),
-    each_kind("bi-l2", main=["tanh"], bidirectional=True, layers=2, length=2),
-    each_kind("nobias-batchfirst", main=["relu"], bias=False, batch_first=True, bidirectional=True),
-    each_kind("unbatched-nostate", main=[], batched=False, given_state=False, layers=3),
-    each_kind("length1", main=[], length=1, batch=1),
-    each_kind("wide", main=[], hidden_size=33, projection=17, batch=35, input_size=18),
-    each_kind("long", main=[], length=35, batch=2),
-    each_kind("f64", main=["tanh"], precision="f64"),
-    each_kind("f16", main=["relu"], precision="f16", batch=2),
-    each_kind("bf16", main=["gru"], precision="bf16", batch=2),
+    as_programs(
+        each_kind(main=["relu", "lstmp"], variants=["lstm"], native=["tanh"], smoke=["gru"]),
+        each_kind("bi-l2", main=["tanh"], bidirectional=True, layers=2, length=2),
+        each_kind("nobias-batchfirst", main=["relu"], bias=False, batch_first=True, bidirectional=True),
+        each_kind("unbatched-nostate", main=[], batched=False, given_state=False, layers=3),
+        each_kind("length1", main=[], length=1, batch=1),
+        each_kind("wide", main=[], hidden_size=33, projection=17, batch=35, input_size=18),
+        each_kind("long", main=[], length=35, batch=2),
+        each_kind("f64", main=["tanh"], precision="f64"),
+        each_kind("f16", main=["relu"], precision="f16", batch=2),
+        each_kind("bf16", main=["gru"], precision="bf16", batch=2),
+        derivative="backward",
+    ),
     needs=Need.GRADIENTS,
 )
-def test_all(case, target):
+def test_all(case, target, recipe):
     """The input, the initial states and every weight get the gradient that the equations imply."""
-    check_gradients(case, target, case.model(), _draw(case))
+    play(case, target, recipe)
 
 
 @cases(
@@ -103,7 +108,7 @@ def test_scaled(case, target):
         truth, results = oracle(*inputs), built(*inputs)
         check_result(results, truth)
         cotangents = draw_cotangents(case, truth.values)
-        found = built.gradients(results, inputs, [scale * weight for weight in cotangents], oracle.sources(inputs))
+        found = built.gradients(results, [scale * weight for weight in cotangents], oracle.sources(inputs))
         check_result(tuple(g / scale for g in found), oracle.gradients(inputs, cotangents), f"loss x {scale:g}")
 
 

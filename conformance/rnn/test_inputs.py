@@ -14,7 +14,6 @@ from conformance.kit import (
     check_values,
     each_kind,
     make_cell,
-    require,
     wrap,
 )
 from conformance.rnn.test_cells import ONE_STEP
@@ -44,26 +43,15 @@ class CallsModule(CallsOperator):
         return self.rnn(x, (h, h) if self.kind == "lstm" else h)[0]
 
 
-def require_rejected(built, bad):
+def check_rejections(target, model, draw, bad):
     """`bad` maps a description to the inputs.
 
     The harmless ones go first. A kernel that checks nothing then gets a steady `wrong`, not an occasional `crash`.
     """
-    __tracebackhide__ = True
-    for description, inputs in bad.items():
-        try:
-            built(*inputs)
-        except Outcome as outcome:
-            if outcome.verdict != Verdict.ERROR:
-                raise
-        else:
-            require(False, f"{description} was accepted, but eager PyTorch rejects it")
-
-
-def check_rejections(target, model, draw, bad):
     oracle = Oracle(model)
     built = check_values(target, model, draw(), draw())
-    require_rejected(built, bad)
+    for description, inputs in bad.items():
+        built.refuses(description, inputs)
     check_call(built, oracle, draw(), "after rejecting a bad input")
 
 
@@ -119,11 +107,15 @@ def test_operator_state(case, target):
     model, (_, h, *_) = CallsOperator(case.rnn(), case.config.kind).eval(), case.inputs()
     oracle, bad = Oracle(CallsModule(model.rnn, model.kind)), (case.randn(1, 65536, case.config.input_size), h)
     # A route for fixed shapes shows these inputs to the operator only if it was built for them.
-    require_rejected(lambda *inputs: target.build(model, inputs)(*inputs), {"a state for 2 of 65536 sequences": bad})
+    try:
+        target.build(model, bad).refuses("a state for 2 of 65536 sequences", bad)
+    except Outcome as outcome:
+        if outcome.verdict != Verdict.ERROR:
+            raise
     torch.compiler.reset()
     built = target.build(model, case.inputs()[:2])
     check_call(built, oracle, case.inputs()[:2])
-    require_rejected(built, {"after a good call, a state for 2 of 65536 sequences": bad})
+    built.refuses("after a good call, a state for 2 of 65536 sequences", bad)
     check_call(built, oracle, case.inputs()[:2], "after rejecting a bad input")
 
 

@@ -6,7 +6,7 @@ Outside a compiler, each operator's meaning is spelled out in Python, since in e
 import torch
 from torch import nn
 
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 from conformance.kit import (
     CELL_KINDS,
     Holder,

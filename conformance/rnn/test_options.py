@@ -12,11 +12,13 @@ from conformance.kit import (
     Need,
     Oracle,
     Tier,
+    as_programs,
     cases,
     check_result,
     check_values,
     each_kind,
     leaves,
+    play,
     rotating,
 )
 
@@ -55,10 +57,10 @@ def width_cases():
         yield from each_kind(f"hidden{width}", main=main, hidden_size=width, length=2, **sizes)
 
 
-@cases(option_cases())
-def test_options(case, target):
+@cases(as_programs(option_cases()))
+def test_options(case, target, recipe):
     """Bias, batch_first, unbatched input and the default state mean what the documentation says."""
-    check_values(target, case.model(), case.inputs(), case.inputs())
+    play(case, target, recipe)
 
 
 @cases(
@@ -84,13 +86,15 @@ def test_size(case, target):
 
 
 @cases(
-    each_kind("t9", main=["lstm"], length=9, batch_first=True),
-    each_kind("t35", main=[], length=35, bidirectional=True),
-    each_kind("t260", main=[], length=260, batch=2),
+    as_programs(
+        each_kind("t9", main=["lstm"], length=9, batch_first=True),
+        each_kind("t35", main=[], length=35, bidirectional=True),
+        each_kind("t260", main=[], length=260, batch=2),
+    )
 )
-def test_long(case, target):
+def test_long(case, target, recipe):
     """The state is carried through every step of a long sequence."""
-    check_values(target, case.model(), case.inputs(), case.inputs())
+    play(case, target, recipe)
 
 
 @cases(each_kind(main=["gru"]), each_kind("f16", main=[], precision="f16"))

@@ -8,4 +8,4 @@ from conformance.kit import cases
 @cases(program_case(line.label).but(reach=line.reach, smoke=line.smoke) for line in read_cover())
 def test_programs(case, target, recipe):
     """Whatever surrounds an RNN and however it is used, every result and gradient is what the equations imply."""
-    play(case, target, recipe)
+    play(case, target, recipe, keeps_inputs=True)

@@ -79,7 +79,7 @@ def programs(case, target, **limited):
 @cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)
 def test_programs(case, target):
     """Any drawn program that the route can express follows the equations."""
-    for_all(case, target, programs(case, target), lambda case, recipe: play(case, target, recipe), shown=True)
+    for_all(case, target, programs(case, target), lambda case, recipe: play(case, target, recipe, True), shown=True)
 
 
 @cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)

@@ -109,9 +109,8 @@ def test_untouched(case, target):
     oracle, originals, weights = Oracle(model), copies(inputs), copies(model.parameters())
     truth = oracle(*inputs)
     built = target.build(model, case.inputs())
-    first = built(*inputs)
+    first = built(*inputs, keeps_inputs="the call")
     check_result(first, truth)
-    require(all(map(torch.equal, inputs, originals)), "the call wrote to its inputs")
     for _ in range(5):
         check_call(built, oracle, case.inputs())
     check_result(first, truth, "after later calls, the first call's results have changed")
@@ -123,13 +122,9 @@ def test_untouched(case, target):
 def test_unaliased(case, target):
     """Each result has memory of its own: writing to one changes no other result, no input and no later call."""
     model, inputs = case.model(), case.inputs()
-    oracle, originals = Oracle(model), copies(inputs)
+    oracle = Oracle(model)
     built = check_values(target, model, case.inputs(), case.inputs())
-    results = leaves(built(*inputs))
-    for position, result in enumerate(results):
-        others = [*results[:position], *results[position + 1 :]]
-        before = copies(others)
-        result.add_(1)
-        require(all(map(torch.equal, others, before)), f"{model.output_names[position]} shares memory with a result")
-    require(all(map(torch.equal, inputs, originals)), "a result shares memory with an input")
+    results = built(*inputs)
+    for place in range(len(leaves(results))):
+        built.edit(results, place, f"after a write to {model.output_names[place]}", inputs=True)
     check_call(built, oracle, inputs, "after the caller wrote to the last results")

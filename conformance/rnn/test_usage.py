@@ -80,7 +80,7 @@ def test_changed_output(case, target):
     check_result(output, oracle(*inputs))
     built.edit(output, 0)
     cotangents = draw_cotangents(case, output)
-    found = built.gradients(output, inputs, cotangents, oracle.sources(inputs))
+    found = built.gradients(output, cotangents, oracle.sources(inputs))
     check_result(found, oracle.gradients(inputs, cotangents))
 
 

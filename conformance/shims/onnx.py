@@ -96,7 +96,7 @@ shim = Shim(
             "onnx",
         ),
     ],
-    needs=["rolled", "packed"],
+    needs=["loop", "autocast", "inductor-loops", "glue", "packed"],
     has_fault=lambda: (
         _HAS_EXPORTER and not _registry_class().from_torchlib().is_registered(torch.ops.aten.rnn_tanh.input)
     ),

@@ -8,6 +8,7 @@ import torch
 
 from conformance.harness.cases.check import Comparisons, check_result, comparing
 from conformance.harness.cases.oracle import Expected, Sum
+from conformance.harness.core.adapter import Adapter
 from conformance.harness.core.failure import Outcome
 from conformance.harness.core.verdicts import Level
 from conformance.harness.report import terminal
@@ -41,7 +42,10 @@ GRADIENTS = "rnn/programs/lstmp-bi-l1-f16-nobias-batchfirst-wide-absent-frozen-l
 def test_only_the_limit_of_a_long_float16_sum_grows(dtype, precision, added, usual, declared):
     exact = torch.ones(1, dtype=torch.float64)
     for declaration, limit in (({}, usual), ({"accumulator": torch.float16}, declared)):
-        with comparing(Comparisons(precision, **declaration)), pytest.raises(Outcome, match=f"limit {limit};"):
+        with (
+            comparing(Comparisons(Adapter(precision=precision, **declaration))),
+            pytest.raises(Outcome, match=f"limit {limit};"),
+        ):
             check_result(2 * exact.to(dtype), Expected(exact, dtype, sums=[added]))
 
 

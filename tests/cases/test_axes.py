@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from conformance.harness.cases.case import Need
 from conformance.harness.cases.catalog import catalog
 from conformance.harness.cases.config import DTYPES
 from conformance.harness.cases.reference_model import kind_of
+from conformance.harness.core.needs import Need
 from conformance.harness.system.files import PACKAGE, SUITES
 from conformance.harness.targets.routes.base import Eager
 from conformance.harness.targets.subject import Subject

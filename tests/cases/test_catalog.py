@@ -1,14 +1,17 @@
 """The cases, their ids and the levels."""
 
 import itertools
+from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 
-from conformance.harness.cases.catalog import catalog
+from conformance.harness.cases.catalog import catalog, find
 from conformance.harness.cases.config import Config
 from conformance.harness.cases.strategies import UNHURRIED, recipes
+from conformance.harness.core.errors import UsageError
 from conformance.harness.runner.planning.selection import choose_targets, select_jobs
 from conformance.harness.runner.planning.settings import Settings
 from conformance.rnn.test_options import COVER
@@ -95,3 +98,17 @@ def test_every_requirement_says_what_it_asks():
 def test_the_generated_files_are_current():
     stale = [path.name for path, text in generated().items() if path.read_text() != text]
     assert not stale, "run tox -e generate"
+
+
+@seed(0)
+@settings(database=None, deadline=None, max_examples=60)
+@given(
+    st.lists(
+        st.sampled_from(["gru", "lstmp", "bi", "uni", "l2", "l0", "f32", "t9", "h0", "p99", "b²"])
+        | st.text(min_size=1, max_size=8)
+    )
+)
+def test_any_case_id_is_unknown_or_found_under_a_steady_id(words):
+    with suppress(UsageError):
+        case = find(f"rnn/properties/drawn-{'-'.join(words)}")
+        assert case is None or find(case.id).config == case.config

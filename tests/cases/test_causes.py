@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from expecttest import assert_expected_inline
 
-from conformance.harness.cases.case import Need
 from conformance.harness.cases.catalog import catalog
-from conformance.harness.core.compare import Array, Tolerance
+from conformance.harness.core.compare import Array, Tolerance, WrongValues
 from conformance.harness.core.diagnosis import diagnose
-from conformance.harness.core.failure import Mismatch
+from conformance.harness.core.failure import Failure, Kind, Mismatch
+from conformance.harness.core.needs import Need
+from conformance.harness.core.verdicts import Stage
 from conformance.harness.report import editions
 from conformance.harness.report.causes import causes_of
 from conformance.harness.report.profiles import PLAIN, PROFILES, profile_scores, requirements_of
@@ -127,15 +128,19 @@ def test_only_a_known_mistake_is_named(judge, mutant, case, diagnosis):
     assert (found.verdict, found.diagnosis) == ("wrong", diagnosis)
 
 
+def mismatch(found, limits, error):
+    return Mismatch(Failure(Kind.VALUES, Stage.COMPARE, "", error=error), WrongValues(found, limits))
+
+
 def test_a_diagnosis_is_never_a_guess():
     values = np.linspace(0.1, 0.9, 40)
     found, limits = [Array(values, "float32")], Tolerance.of("float32")
-    assert diagnose(Mismatch("", found, limits, 1e6), {"a": found}) == "a"
-    assert diagnose(Mismatch("", found, limits, 1e6), {"a": found, "b": found}) is None
-    assert diagnose(Mismatch("", found, limits, 40), {"a": found}) is None
+    assert diagnose(mismatch(found, limits, 1e6), {"a": found}) == "a"
+    assert diagnose(mismatch(found, limits, 1e6), {"a": found, "b": found}) is None
+    assert diagnose(mismatch(found, limits, 40), {"a": found}) is None
     rounded = [Array(values.astype(np.float16).astype(float), "float32")]
-    assert diagnose(Mismatch("", rounded, limits, 2000), {}) == "computing with the digits of float16"
-    assert diagnose(Mismatch("", rounded, limits, 1e6), {}) is diagnose(Mismatch("", found, limits, 2000), {}) is None
+    assert diagnose(mismatch(rounded, limits, 2000), {}) == "computing with the digits of float16"
+    assert diagnose(mismatch(rounded, limits, 1e6), {}) is diagnose(mismatch(found, limits, 2000), {}) is None
 
 
 def test_every_case_is_listed_with_its_profile():
@@ -153,7 +158,7 @@ def test_a_float32_runtime_is_given_its_profile_and_can_run_all_of_it():
     settings = Settings.parse(target=["tests.support.runtimes:narrow"], profile=["Float32 inference"])
     jobs = select_jobs(settings, choose_targets(settings))
     assert sorted(job.case for job in jobs) == sorted(itertools.chain(*requirements_of(PLAIN, 2)))
-    assert not any(job.unsupported for job in jobs)
+    assert not any(job.static_result() for job in jobs)
 
 
 def whole(**verdicts):

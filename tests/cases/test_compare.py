@@ -3,8 +3,8 @@ import torch
 
 from conformance.harness.cases.check import check_result
 from conformance.harness.cases.oracle import Expected
-from conformance.harness.cases.trees import Flat
 from conformance.harness.core.failure import Outcome
+from conformance.harness.core.values import Flat
 
 EXACT = torch.linspace(-1, 1, 10_000, dtype=torch.float64).view(1, 100, 100)
 GOOD, EPS = EXACT.float(), torch.finfo(torch.float32).eps
@@ -40,7 +40,7 @@ def test_rounding_passes_nested_or_flat():
 def test_faults_are_named(got, words):
     with pytest.raises(Outcome) as outcome:
         check_result(got, TRUTH)
-    assert outcome.value.verdict == "wrong" and words in outcome.value.message
+    assert outcome.value.verdict == "wrong" and words in str(outcome.value)
 
 
 def test_a_nan_must_not_become_a_number():

@@ -6,12 +6,12 @@ from conformance.harness.cases.catalog import catalog, find
 from conformance.harness.cases.cover import read_cover
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.verdicts import Score, Verdict
+from conformance.harness.pytorch.compat import cpu_features
 from conformance.harness.report.expectations import SHIPPED, ExpectationFile, Expectations, nearest
 from conformance.harness.report.globs import matches
 from conformance.harness.report.report import Environment, Result
-from conformance.harness.system.compat import cpu_features
 from conformance.harness.system.files import read_toml, write_atomically
-from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.routes.builtin import BUILTIN
 from conformance.harness.usermodel.cases import model_cases
 from conformance.harness.workflows.harm import is_harm
 

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from conformance import shims
 from conformance.evidence import load_in_onnx_runtime
 from conformance.harness.cases.onnx_equations import ACTIVATIONS, GATES, INPUTS, OUTPUTS, recurrence
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
 from tests.cases.test_oracle import NODE_CASES
 

@@ -14,7 +14,7 @@ from conformance.harness.cases.catalog import catalog
 from conformance.harness.cases.config import Config
 from conformance.harness.cases.layers import make_rnn, wrap
 from conformance.harness.cases.oracle import Oracle
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.system.files import FIXTURES
 from conformance.harness.targets.routes.graphs import is_rnn_operator
 from conformance.rnn.networks import Tagger

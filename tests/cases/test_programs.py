@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, seed, settings
 
 from conformance.harness.cases import source
-from conformance.harness.cases.case import Case, Need
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog, find
 from conformance.harness.cases.check import check_result
 from conformance.harness.cases.cover import read_cover
@@ -19,6 +19,7 @@ from conformance.harness.cases.random_inputs import draw_inputs, draw_model
 from conformance.harness.cases.strategies import UNHURRIED, recipes
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.failure import Outcome
+from conformance.harness.core.needs import Need
 from conformance.harness.runner.planning.selection import choose_targets, select_jobs
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.targets.programs import play
@@ -161,7 +162,7 @@ def test_a_limit_grows_with_the_root_of_a_long_sum(dtype, added, limit):
 )
 def test_an_honest_kernel_passes_a_sample(judge, turn):
     jobs = programs_of(HONEST_KERNELS[turn])[turn::60]
-    results = [judge(job.case, job.reference) for job in jobs]
+    results = [judge(job.case, job.setup.reference) for job in jobs]
     assert not [(result.case, result.message) for result in results if result.verdict != "pass"]
 
 

@@ -8,7 +8,7 @@ import pytest
 from conformance.harness.core import packages
 from conformance.harness.report.report import Report
 from conformance.harness.system.files import FIXTURES
-from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.routes.builtin import BUILTIN
 from tests.conftest import ROOT, adapter
 from tests.support.runs import plan_here
 

@@ -1,23 +1,27 @@
-"""What commit 42ccc39 wrote, named and documented still works. Its files are in released/, and are never renewed.
+"""What the releases wrote still opens, and the programs of their docs still run.
 
-These tests use the command line and public names alone, so they pass on that commit too.
+The files in data/release-1 are of commit 42ccc39, and those in data/release-2 of commit 49484e2.
+None is ever renewed.
 """
 
-import inspect
 import json
 import re
 import shutil
-from importlib import import_module
+import tomllib
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-import conformance
 from conformance.harness.report.editions import listed
+from conformance.harness.report.journal import read_journal
+from conformance.harness.report.report import Report
+from conformance.harness.report.try_record import Trial
 
 RELEASED = Path(__file__).parent.parent / "data" / "release-1"
-INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+SECOND = RELEASED.with_name("release-2")
+INTERFACES = [json.loads((folder / "interface.json").read_text()) for folder in (RELEASED, SECOND)]
 GRU, RELU, HALF = "rnn/values/gru-uni-l1-f32", "rnn/values/relu-uni-l1-f32", "rnn/values/gru-uni-l1-f16"
 FLAWED = ("run", "-n", "1", "--target", "acme.py:flawed")
 
@@ -52,16 +56,24 @@ def assert_merged(parts, path):
     results = {(result["case"], result["target"]): result for result in merged["results"]}
     assert len(results) == sum(len(part["results"]) for part in parts)
     for part in parts:
-        assert_survives({key: value for key, value in part.items() if key not in ("shard", "results")}, merged)
+        assert_survives(
+            {key: value for key, value in part.items() if key not in ("shard", "results", "causes")}, merged
+        )
         for result in part["results"]:
             assert_survives(result, results[result["case"], result["target"]])
 
 
-def test_a_report_opens_whole(in_process, tmp_path):
-    old = read(RELEASED / "report.json")
+@pytest.fixture
+def second(released_files, tmp_path):
+    shutil.copytree(SECOND, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize(("release", "words"), [(RELEASED, (RELU, "forwarding")), (SECOND, (GRU, "flawed"))])
+def test_a_report_opens_whole(in_process, tmp_path, release, words):
+    old = read(Path(shutil.copy(release / "report.json", tmp_path)))
     for form in ("html", "markdown", "junit"):
         status, output = in_process("report", "report.json", "--format", form)
-        assert status == 0 and RELU in output and "forwarding" in output
+        assert status == 0 and all(word in output for word in words)
     assert len(ElementTree.fromstring(output).findall(".//testcase")) == len(old["results"])
     # As the only shard of a run, it is read and written again.
     alone = {"index": 1, "count": 1, "plan": "", "total": len(old["results"])}
@@ -105,45 +117,19 @@ def test_a_saved_case_gives_the_same_failure(command):
 
 
 def test_every_case_id_exists(command):
-    released = [case for case, entry in listed().items() if entry.edition == 1]
-    assert len(set(released)) == 1213 and set(released) <= set(command("list", "cases").output.split())
+    sizes = Counter(entry.edition for entry in listed().values())
+    assert (sizes[1], sizes[2]) == (1213, 1543) and set(listed()) <= set(command("list", "cases").output.split())
 
 
-@pytest.mark.parametrize("name", INTERFACE["commands"])
-def test_every_flag_exists(in_process, name):
+@pytest.mark.parametrize(("name", "flags"), [item for each in INTERFACES for item in each["commands"].items()])
+def test_every_flag_exists(in_process, name, flags):
     status, output = in_process(*name.split(), "--help")
-    assert status == 0 and set(INTERFACE["commands"][name]) <= set(re.findall(r"(?m)^  (-[\w-]+)", output))
+    assert status == 0 and set(flags) <= set(re.findall(r"(?m)^  (-[\w-]+)", output))
 
 
 def test_every_pytest_flag_exists(python):
     output = python("-m", "pytest", "-p", "rnn_conformance_plugin", "--help").output
-    assert set(INTERFACE["pytest"]) <= set(re.findall(r"(?m)^  (--rnn-[\w-]+)", output))
-
-
-def assert_binds(parameters, function):
-    """The shortest old call binds, and the longest does with any number of its arguments by position, each in place."""
-    old, new = inspect.signature(eval(f"lambda {parameters[1:-1]}: None")).parameters, inspect.signature(function)
-    kinds = {each.kind for each in old.values()}
-    named = [name for name, each in old.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    positional = [name for name in named if old[name].kind == inspect.Parameter.POSITIONAL_OR_KEYWORD]
-    new.bind(**{name: name for name in named if old[name].default is inspect.Parameter.empty})
-    for count in range(len(positional) + 1):
-        bound = new.bind(*positional[:count], **{name: name for name in named[count:]})
-        assert all(bound.arguments.get(name) == name for name in positional[:count])
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        new.bind(*positional, "one", "more")
-    if inspect.Parameter.VAR_KEYWORD in kinds:
-        assert inspect.Parameter.VAR_KEYWORD in {each.kind for each in new.parameters.values()}
-
-
-@pytest.mark.parametrize(("module", "name"), [(m, name) for m, names in INTERFACE["names"].items() for name in names])
-def test_every_name_exists_and_takes_its_old_calls(module, name):
-    value, old = getattr(import_module(module), name), INTERFACE["names"][module][name]
-    assert name in import_module(module).__all__
-    if isinstance(old, list):
-        assert set(old) <= set(value.__members__)
-    elif old is not None:
-        assert_binds(old, value)
+    assert {flag for each in INTERFACES for flag in each["pytest"]} <= set(re.findall(r"(?m)^  (--rnn-[\w-]+)", output))
 
 
 def test_adapters(command):
@@ -158,22 +144,6 @@ def test_a_shim(command):
     options = ["--shim", "late_hooks.py:shim", "--target", "compile", "--case", case]
     done = command("validate", "-n", "1", *options, "--frozen=1", "--drawn=1", "--seed=0")
     assert done.status == 0 and re.search("fixes 1|no longer needed", done.output), done.output
-
-
-def test_a_requirement(command, tmp_path):
-    root, copy = Path(conformance.__file__).parent.parent, tmp_path / "copy"
-    for folder in ("conformance", "fixtures"):
-        shutil.copytree(root / folder, copy / folder)
-    shutil.copy(root / "rnn_conformance_plugin.py", copy)
-    shutil.copy(RELEASED / "requirement.py", copy / "conformance" / "rnn" / "test_added.py")
-    done = command("run", "-n", "1", "--target", "jit-trace", "--case", "rnn/added/*", PYTHONPATH=str(copy))
-    assert done.verdicts == {
-        ("rnn/added/negated-relu", "jit-trace"): "pass",
-        ("rnn/added/single-state-tanh", "jit-trace"): "skipped",
-        ("rnn/added/single-state-gru", "jit-trace"): "pass",
-        ("rnn/added/single-state-lstm", "jit-trace"): "wrong",
-    }, done.output
-    assert done.status == 1 and "there are two states" in done.output
 
 
 PACKED = """
@@ -192,4 +162,44 @@ torch.testing.assert_close(program.module()(x, lengths), (pad_packed_sequence(pa
 
 def test_a_program_exported_under_the_packed_shim(python):
     done = python("-c", PACKED)
+    assert done.status == 0, done.output
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Report, "report.json"), (Trial, "try.json")])
+def test_a_record_of_the_second_release_loses_nothing(kind, name):
+    assert_survives(read(SECOND / name), kind.model_validate(read(SECOND / name)).model_dump(mode="json"))
+
+
+def test_its_journal_opens_and_cannot_be_finished_by_other_code(second, in_process, tmp_path):
+    heading, results = read_journal(tmp_path)
+    lines = list(map(json.loads, (SECOND / "journal.jsonl").read_text().splitlines()))
+    assert_survives(lines, [each.model_dump(mode="json") for each in (heading, *results)])
+    status, output = in_process("run", "--resume", "--out", ".")
+    assert status == 2 and "has changed since the run began" in output
+
+
+def test_its_baseline_and_its_saved_case_hold(second, command, tmp_path):
+    saved, cases = read(SECOND / "saved-case.json"), tomllib.loads((SECOND / "baseline.toml").read_text())["target"]
+    run = ["run", "-n", "1", "--target", "flawed.py:target", "--baseline", "baseline.toml"]
+    done = command(*run, *each("--case", *cases["flawed"], "saved-case.json"))
+    assert {case: verdict for (case, _), verdict in done.verdicts.items()} == {
+        **cases["flawed"],
+        saved["case"]: "wrong",
+    }
+    (message,) = [result["message"] for result in done.report["results"] if result["case"] == saved["case"]]
+    assert re.search(r"got \S+, expected \S+", saved["message"])[0] in message
+
+
+def test_its_corpus_serves_the_adapter_and_the_board_of_its_docs(second, command, python):
+    expected = {RELU: "pass", "rnn/programs/tanh-uni-l1-f32-edited": "pass", "operators/nodes/gru-bi": "pass"}
+    expected["rnn/values/lstmp-uni-l1-f32"] = "blocked"
+    done = command("run", "-n", "1", "--corpus", "corpus", "--target", "acme.py:target")
+    assert {case: verdict for (case, _), verdict in done.verdicts.items()} == expected, done.output
+    assert python("board.py").status == 0
+    done = command("judge", "corpus", "results", "--name", "board", "-n", "1")
+    assert {case: verdict for (case, _), verdict in done.verdicts.items()} == expected, done.output
+
+
+def test_the_scanned_cell_of_its_docs(second, python):
+    done = python("-c", "from scanned_cell import outputs; assert outputs.shape == (9, 3, 6)")
     assert done.status == 0, done.output

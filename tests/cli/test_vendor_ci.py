@@ -31,7 +31,7 @@ GUIDE = (ROOT / "docs" / "vendors.md").read_text()
         (adapter("runtime_legacy"), "rnn/packed/padding-value-gru", "blocked", "wrong"),
         (adapter("lowers"), "rnn/dynamic/length-gru", "blocked", "Constraints violated"),
         (adapter("forwards"), "guards/capture/default-gru", "blocked", "no compiled graph"),
-        (adapter("narrow"), "rnn/values/gru-uni-l1-f16", "error", "declared unsupported: torch.float16"),
+        (adapter("narrow"), "rnn/values/gru-uni-l1-f16", "error", "declared unsupported: float16"),
         (adapter("narrow"), "rnn/dynamic/batch-gru", "error", "declared unsupported: dynamic"),
         (adapter("narrow"), GRU, "fallback", "our own log"),
         (adapter("plug_in"), GRU, "pass", ""),
@@ -75,7 +75,7 @@ def test_four_shards_merged_equal_one_run(in_process):
 
 
 def test_a_socket_worker_on_loopback(command, tmp_path):
-    shutil.copy(ROOT / "tests" / "adapters.py", tmp_path / "here.py")
+    shutil.copy(ROOT / "tests" / "support" / "adapters.py", tmp_path / "here.py")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = "{}:{}".format(*probe.getsockname())
     script = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
@@ -91,10 +91,15 @@ def test_a_socket_worker_on_loopback(command, tmp_path):
 @pytest.mark.parametrize(
     ("target", "case", "file", "words"),
     [
-        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: result 0 is off"),
+        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: output is off"),
         (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch still ran aten::gru"),
-        ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: result 0 is off"),
-        (adapter("doubles", "forwarding_adapter"), "rnn/gradients/all-gru", "model.pt", "FAILED: gradient 0 is off"),
+        ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: call 1: y is off"),
+        (
+            adapter("doubles", "forwarding_adapter"),
+            "rnn/gradients/all-gru",
+            "model.pt",
+            "FAILED: the backward pass of call 1: the gradient of",
+        ),
     ],
     ids=["onnx", "compile", "export", "gradient"],
 )

@@ -36,7 +36,7 @@ def verdict(case):
     try:
         case.requirement(case, None, **case.arguments)
     except Outcome as outcome:
-        return f"{outcome.verdict.value}: {outcome.message}"
+        return f"{outcome.verdict.value}: {outcome}"
     return "pass"
 
 
@@ -203,7 +203,7 @@ def test_a_sample_is_what_its_case_says(name):
     try:
         sample, config = sample_of(case), case.config
     except Outcome as outcome:
-        pytest.skip(outcome.message)
+        pytest.skip(str(outcome))
     schema = find_operator(case.arguments["operator"])._schema
     given = dict(zip((argument.name for argument in schema.arguments), sample.arguments, strict=False))
     said = {"num_layers": config.layers, "bidirectional": config.bidirectional, "batch_first": config.batch_first}

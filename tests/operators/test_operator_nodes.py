@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
+from conformance.harness.cases.axes import NODE
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
 from conformance.harness.targets.routes.onnx import load_in_onnx_runtime
 from conformance.operators.attributes import attributes_of
-from conformance.operators.axes import SCORED, UNCLEAR, WORDS, parameters
+from conformance.operators.axes import SCORED, UNCLEAR, parameters
 from conformance.operators.graphs import model_of
 from conformance.operators.nodes import Node, frozen_nodes
 from conformance.operators.random_inputs import draw
@@ -44,7 +45,7 @@ def test_the_frozen_list_holds_every_pair(stage):
 def test_the_frozen_list_holds_every_feature_and_needs_no_more():
     assert set(singles()) <= set(NODES) and completed(NODES) == list(NODES)
     assert sorted(node.unclear for node in NODES if node.unclear) == sorted(UNCLEAR.values())
-    for axis, words in WORDS.items():
+    for axis, words in NODE.items():
         assert {getattr(node, axis) for node in NODES} == set(words)
         assert {getattr(node, axis) for node in singles()} == set(SCORED[axis])
 

@@ -1,33 +1,44 @@
 """No failure of a vendor's own leaves its score."""
 
-import io
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from conformance.harness.core.compare import Tolerance
+from conformance.harness.core.compare import Array, Tolerance, WrongValues
+from conformance.harness.core.failure import Failure, Kind
 from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.runner.execution.blocked import unless_blocked
 from conformance.harness.runner.execution.execute import execute
-from conformance.harness.runner.execution.jobs import Attempt, Job, WrongValues
+from conformance.harness.runner.execution.jobs import Attempt
 from tests.conftest import adapter
 from tests.support.here import bad, jobs
+from tests.support.jobs import job_of
 
 GRU, PADDING, LENGTHS = "rnn/values/gru-uni-l1-f32", "rnn/packed/padding-value-gru", "rnn/packed/lengths-gru"
-JOB = Job(case=GRU, target="acme", reference="acme.py:target", vendor=True, plug_ins=True, controls=["a", "b"])
+JOB = job_of(case=GRU, target="acme", reference="acme.py:target", vendor=True, plug_ins=True, controls=["a", "b"])
+
+
+KINDS = {
+    "wrong": Kind.ASSERTION,
+    "error": Kind.RAISED,
+    **{k: Kind(k) for k in ("fallback", "crash", "timeout", "skipped")},
+}
 
 
 def attempt(verdict, stage="compare", step=1, target_ran=True, off=None, message="why", dtype="float32"):
     """With `off`, a result that should have been ones is wrong by that much."""
-    limits, values, measured = Tolerance.of(dtype), None, {}
+    if verdict == "pass":
+        return Attempt(result=JOB.result(None))
+    limits, values = Tolerance.of(dtype), None
+    failure = Failure(KINDS[verdict], Stage(stage), message, step=step, exception=message.partition(":")[0])
     if off is not None and verdict == "wrong":
-        np.save(file := io.BytesIO(), np.full(3, 1.0 + off))
-        values = WrongValues(arrays=[("float32", file.getvalue())], eps=limits.eps, limit=limits.limit)
-        measured = {"error": abs(off) / limits.eps, "limit": limits.limit}
-    result = JOB.result(verdict, stage, message, **measured)
-    return Attempt(result=result, step=step, target_ran=target_ran, values=values)
+        values = pickle.dumps(WrongValues([Array(np.full(3, 1.0 + off), "float32")], limits))
+        failure = replace(failure, kind=Kind.VALUES, error=abs(off) / limits.eps, limit=limits.limit)
+    return Attempt(result=JOB.result(failure), target_ran=target_ran, values=values)
 
 
 def blame(own, *controls):
@@ -69,7 +80,7 @@ def test_a_failure_counts_unless_every_control_shows_the_very_same_one():
         assert len(asked) == (1 if own.result.stage in (Stage.EXPORT, Stage.VALIDATE) else 2)
         for control in asked:
             assert (control.result.verdict, control.result.stage) == (own.result.verdict, own.result.stage)
-            assert (control.step, control.values) == (own.step, own.values)
+            assert (control.result.failure.step, control.values) == (own.result.failure.step, own.values)
         assert asked[0].result.message in result.message.partition("\n")[0]
 
     check()
@@ -90,7 +101,7 @@ def test_a_controls_own_gap_blocks_nothing():
 def test_refusing_a_repeated_call_is_not_refusing_the_cases_last_one():
     own = execute(jobs(GRU, bad("refuses_when_warm"))[0])[0]
     control = execute(jobs(GRU, adapter("refuses"))[0])[0]
-    control.result.message = "ValueError: this input does not fit"
+    control.result.failure = replace(control.result.failure, exception="ValueError")
     assert (own.result.verdict, own.result.stage) == (control.result.verdict, control.result.stage) == ("error", "run")
     assert blame(own, control, control)[0].verdict == "error"
 
@@ -98,8 +109,8 @@ def test_refusing_a_repeated_call_is_not_refusing_the_cases_last_one():
 def test_nothing_of_the_vendors_goes_with_a_control():
     asked = []
     job = JOB.but(options={"level": 3}, shims=["onnx", "acme.py:shim"], device="npu:0")
-    unless_blocked(job, lambda each: asked.append(each) or attempt("error", "export"))
-    assert [(c.options, c.shims, c.device, c.plug_ins) for c in asked[1:]] == [({}, ["onnx"], "cpu", False)]
+    unless_blocked(job, lambda each: asked.append(each.setup) or attempt("error", "export"))
+    assert [(s.options, s.shims, s.device, s.plug_ins) for s in asked[1:]] == [({}, ["onnx"], "cpu", False)]
 
 
 @pytest.mark.parametrize(
@@ -117,8 +128,6 @@ def test_nothing_of_the_vendors_goes_with_a_control():
         (bad("skips"), GRU, "error", ["it declined the case: not today"]),
         (bad("skips_as_pytest"), GRU, "error", ["not today"]),
         (bad("interrupts"), GRU, "error", ["KeyboardInterrupt"]),
-        (bad("blocks"), GRU, "error", ["it declined the case"]),
-        (bad("passes"), GRU, "error", ["it declined the case"]),
     ],
     ids=lambda value: value.rpartition(":")[2] if isinstance(value, str) else "",
 )

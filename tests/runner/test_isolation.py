@@ -13,10 +13,10 @@ import pytest
 from conformance.harness.report.baseline import Baseline
 from conformance.harness.report.report import Report
 from conformance.harness.runner.execution.isolation import Isolator
-from conformance.harness.runner.execution.jobs import Job
 from conformance.harness.runner.execution.scheduler import Backlog
 from conformance.harness.runner.plugin.items import starting_order
 from tests.conftest import adapter
+from tests.support.jobs import job_of
 from tests.support.runs import alive, leftovers, start, wait_until
 
 GRU, LSTM = "rnn/values/gru-uni-l1-f32", "rnn/values/lstm-uni-l1-f32"
@@ -65,7 +65,7 @@ def test_compiled_code_outlives_a_run_only_in_a_folder_that_the_user_chose(monke
         monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     cache_dir()  # as importing Dynamo does, in a shim or an adapter
     with Isolator(forks=False) as cold:
-        result = cold.run(Job(case=GRU, target="names-the-cache", reference=adapter("names_the_cache")))
+        result = cold.run(job_of(case=GRU, target="names-the-cache", reference=adapter("names_the_cache")))
     folder = Path(result.message.removeprefix("RuntimeError: "))
     assert folder.is_absolute()
     assert folder == tmp_path if chosen else not folder.exists()
@@ -83,19 +83,19 @@ def test_compiled_code_outlives_a_run_only_in_a_folder_that_the_user_chose(monke
 )
 def test_a_warm_fork_gives_the_verdict_of_a_new_interpreter(judge, case, target):
     with Isolator(forks=False) as fresh:
-        cold, warm = fresh.run(Job(case=case, target=target, reference=target)), judge(case, target)
+        cold, warm = fresh.run(job_of(case=case, target=target, reference=target)), judge(case, target)
     assert (warm.verdict, warm.stage) == (cold.verdict, cold.stage)
 
 
 def test_workers_start_on_different_targets_and_then_take_the_slowest():
     costs = {"quick": [1, 2, 3], "slow": [4, 7, 8, 9]}
-    jobs = [Job(case=GRU, target=name, reference=name, cost=cost) for name in costs for cost in costs[name]]
+    jobs = [job_of(case=GRU, target=name, reference=name, cost=cost) for name in costs for cost in costs[name]]
     assert [job.cost for job in starting_order(jobs)] == [9, 8, 3, 2, 7, 4, 1]
 
 
 def test_a_worker_keeps_to_one_warm_up_and_then_helps_with_another():
     costs = {"export": [1, 2], "compile": [4, 7, 8]}
-    backlog = Backlog([Job(case=GRU, target="t", reference="t", warm_up=n, cost=c) for n in costs for c in costs[n]])
+    backlog = Backlog([job_of(case=GRU, target="t", reference="t", warm_up=n, cost=c) for n in costs for c in costs[n]])
     first, second = backlog.for_one_worker(), backlog.for_one_worker()
     assert [next(worker).cost for worker in (first, second, second, second, first)] == [8, 2, 1, 7, 4]
     assert not list(first) and not list(second)

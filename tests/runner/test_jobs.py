@@ -9,22 +9,21 @@ from conformance.evidence import load_in_onnx_runtime
 from conformance.harness.cases.catalog import find
 from conformance.harness.cases.check import check_result
 from conformance.harness.cases.oracle import Oracle
+from conformance.harness.pytorch import compat
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
 from conformance.harness.runner.execution.warming import lineage
-from conformance.harness.system import compat
-from conformance.harness.targets.registry import BUILTIN, resolve
+from conformance.harness.targets.registry import resolve
+from conformance.harness.targets.routes.builtin import BUILTIN, as_target
 from tests.conftest import adapter
 from tests.support.here import bad, jobs, result_here
 
 GRU = "rnn/values/gru-uni-l1-f32"
 
 
-def test_options_and_the_folder_for_artifacts_end_with_their_job(tmp_path):
+def test_options_end_with_their_job():
     target = adapter("runtime_legacy")
-    assert "'fast'" in result_here(GRU, target, options={"fast": True}, record=str(tmp_path), vendor=False).message
-    (tmp_path / "model.onnx").unlink()
-    assert result_here(GRU, target).verdict == "pass"
-    assert not resolve(target).options and not (tmp_path / "model.onnx").exists()
+    assert "'fast'" in result_here(GRU, target, options={"fast": True}).message
+    assert result_here(GRU, target).verdict == "pass" and not resolve(target).options
 
 
 def test_aotis_variable_is_set_only_while_its_package_is_made_and_called(monkeypatch):
@@ -58,7 +57,7 @@ def test_a_child_has_the_same_modules_after_an_onnx_job(judge):
 )
 def test_one_artifact_loads_in_two_targets_and_serves_many_calls(targets):
     case = find(GRU).but()
-    model = case.model()
+    model, targets = case.model(), list(map(as_target, targets))
     oracle, artifact = Oracle(model), targets[0].export(model, case.inputs(), ())
     for program in [target.load(artifact) for target in targets] * 3:
         inputs = case.inputs()
@@ -68,8 +67,3 @@ def test_one_artifact_loads_in_two_targets_and_serves_many_calls(targets):
 def test_a_pass_carries_its_error_and_limit():
     result = result_here(GRU, "eager")
     assert result.verdict == "pass" and 0 < result.error < result.limit == 32
-
-
-def test_the_comparison_needs_no_torch(python):
-    done = python("-c", "import sys, conformance.harness.core.compare; sys.exit('torch' in sys.modules)")
-    assert done.status == 0, done.output

@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from conformance import shims
 from conformance.evidence import load_in_onnx_runtime
-from conformance.harness.cases.trees import leaves
-from conformance.harness.system import compat
+from conformance.harness.core.values import leaves
+from conformance.harness.pytorch import compat
 from tests.conftest import ROOT
 
 

@@ -12,7 +12,7 @@ import torch
 
 from conformance import Target, compile_target, export_target, onnx_target
 from conformance.evidence import load_in_onnx_runtime
-from conformance.harness.cases.case import Need
+from conformance.harness.core.needs import Need
 
 
 class OnGru(Target):

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from conformance import Target
-from conformance.harness.cases.case import Need
 from conformance.harness.cases.equations import Recurrence, Weights
 from conformance.harness.cases.reference_model import substitute
+from conformance.harness.core.needs import Need
 
 
 class Kernel(Recurrence):
@@ -52,6 +52,7 @@ class Runtime(Target):
     runs_on_torch = True
     warms_like = "compile"
     expresses = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.LIVE
+    expresses |= Need.BRANCHES
 
     def __init__(self, name, kernel=Kernel):
         super().__init__(name)

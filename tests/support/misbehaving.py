@@ -13,9 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from conformance import Target, compile_target, onnx_target
 from conformance.evidence import load_in_onnx_runtime
-from conformance.harness.cases.case import Need, Tier
-from conformance.harness.core.failure import Outcome, skip
-from conformance.harness.core.verdicts import Stage, Verdict
+from conformance.harness.core.failure import skip
+from conformance.harness.core.needs import Need, Tier
 from conformance.shims import Shim
 from tests.support.honest import Runtime
 
@@ -54,8 +53,6 @@ cannot_load = legacy("cannot-load", raising(RuntimeError("no board")))
 skips = legacy("skips", raising(skip("not today")))
 skips_as_pytest = legacy("skips-as-pytest", raising(pytest.skip.Exception("not today")))
 interrupts = legacy("interrupts", raising(KeyboardInterrupt()))
-blocks = legacy("blocks", raising(Outcome(Verdict.BLOCKED, Stage.EXPORT, "not my fault")))
-passes = legacy("passes", raising(Outcome(Verdict.PASS, Stage.COMPARE, "trust me")))
 cannot_load_dynamo = onnx_target("cannot-load-dynamo", raising(RuntimeError("no board")))
 breaks_export = Shim("breaks-export", "", lambda: mock.patch.object(torch.onnx, "export", None), [])
 

@@ -3,7 +3,7 @@
 import torch
 
 from conformance import Target
-from conformance.harness.cases.case import Need, Tier
+from conformance.harness.core.needs import Need, Tier
 from conformance.harness.targets.routes.base import Eager, Program
 from conformance.harness.targets.routes.export import dynamic_shapes
 

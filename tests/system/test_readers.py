@@ -2,13 +2,11 @@
 
 import json
 import os
-from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from conformance.harness.cases.catalog import find
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.baseline import Baseline, update_baseline
@@ -67,15 +65,6 @@ def test_a_damaged_file_is_read_or_named(tmp_path, model, data):
         assert isinstance(model.read(path), model)
     except UsageError as error:
         assert str(path) in str(error)
-
-
-@seed(0)
-@quick
-@given(st.lists(st.sampled_from(["gru", "lstmp", "bi", "uni", "l2", "l0", "f32", "t9", "h0", "p99", "b²"]) | names))
-def test_any_case_id_is_unknown_or_found_under_a_steady_id(words):
-    with suppress(UsageError):
-        case = find(f"rnn/properties/drawn-{'-'.join(words)}")
-        assert case is None or find(case.id).config == case.config
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def subclass(monkeypatch):
 @pytest.mark.parametrize("dtypes", [["f32"], "f32", ("Float32",), {"torch.float32"}, torch.float32, [torch.float32]])
 def test_dtypes_in_every_spelling(subclass, dtypes):
     target = subclass(dtypes=dtypes)
-    assert jobs(GRU, target)[0].unsupported is None and result_here(GRU, target).verdict == "pass"
+    assert jobs(GRU, target)[0].static_result() is None and result_here(GRU, target).verdict == "pass"
     assert jobs("rnn/values/gru-uni-l1-f16", target)[0].static_result().verdict == "error"
 
 

@@ -7,10 +7,9 @@ from torch import nn
 
 from conformance import Target
 from conformance.harness.cases.case import Case
-from conformance.harness.cases.check import Comparisons, comparing
 from conformance.harness.cases.grammar import Recipe
-from conformance.harness.cases.trees import replicas
 from conformance.harness.core.failure import Outcome
+from conformance.harness.pytorch.tensors import replicas
 from conformance.harness.targets.programs import play
 from conformance.harness.targets.subject import Subject
 
@@ -73,7 +72,7 @@ class Hybrid(Target):
 def verdict_of(target, words):
     subject = Subject(target)
     try:
-        with comparing(Comparisons(listener=subject.note_comparison)):
+        with subject.judging():
             play(Case(id=words), subject, Recipe.parse(f"tanh-uni-l1-f32-{words}"))
             subject.demand_evidence()
     except Outcome as outcome:

@@ -10,9 +10,10 @@ from conformance.harness.cases import relu_margin
 from conformance.harness.cases.catalog import find
 from conformance.harness.cases.check import Comparisons, comparing
 from conformance.harness.cases.oracle import Oracle
+from conformance.harness.core.adapter import Adapter
 from conformance.harness.core.failure import Outcome
 from conformance.harness.runner.execution.execute import execute
-from conformance.harness.runner.execution.requirement import call_requirement
+from conformance.harness.targets.requirement import call_requirement
 from conformance.harness.targets.routes.graphs import Graph, Node
 from conformance.rnn.test_dropout import MaskFinder, revealing_model
 from tests.support import rounding
@@ -71,7 +72,7 @@ def test_a_coarse_precision_leaves_most_masks_decided(kind):
     case = find(f"rnn/dropout/backward-{kind}").but()
     model, inputs = revealing_model(case), case.inputs()
     finder = MaskFinder(case, model)
-    with comparing(Comparisons(torch.bfloat16)):
+    with comparing(Comparisons(Adapter(precision="bf16"))):
         finder.account_for(model(*inputs), inputs)
     (kept,) = finder.decided([torch.ones(1, case.config.batch, 1)])
     assert kept.mean() > 0.5

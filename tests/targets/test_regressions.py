@@ -2,7 +2,7 @@
 
 import pytest
 
-from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.routes.builtin import BUILTIN
 from tests.conftest import adapter
 
 

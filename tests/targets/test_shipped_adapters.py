@@ -10,7 +10,8 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 from conformance.harness.cases.config import dtype_name
-from conformance.harness.targets.registry import by_name, resolve
+from conformance.harness.targets.adapters import by_name
+from conformance.harness.targets.registry import resolve
 from conformance.harness.targets.routes.arrays import as_tensors, to_array
 from conformance.harness.targets.routes.onnx import OnnxFile, OnnxTarget
 

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from conformance import compile_target, export_target, onnx_target
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.targets import vendors
-from conformance.harness.targets.registry import BUILTIN, by_name
-from conformance.harness.targets.routes.base import _Gated
+from conformance.harness.targets.adapters import by_name
+from conformance.harness.targets.routes.builtin import BUILTIN
+from conformance.harness.targets.warm_up import _Gated
 from tests.conftest import adapter
 
 CASE = "rnn/values/gru-uni-l1-f32"

@@ -10,7 +10,7 @@ from torch import nn
 
 from conformance import Target
 from conformance.harness.core.failure import Outcome
-from conformance.harness.targets.registry import BUILTIN
+from conformance.harness.targets.routes.builtin import BUILTIN
 from conformance.harness.targets.subject import Subject
 from conformance.harness.usermodel.cases import model_cases
 from conformance.harness.usermodel.prepared import Inapplicable

@@ -6,12 +6,13 @@ from torch import nn
 
 from conformance.harness.report.try_record import Culprit, case_id
 from conformance.harness.runner.execution.execute import execute
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Ask
 from conformance.harness.usermodel.dynamic import PreparedForSizes
 from conformance.harness.usermodel.examine import examine
 from conformance.harness.usermodel.prepared import PreparedModel
 from conformance.harness.usermodel.user_model import UserModel, _split, load
 from tests.conftest import adapter
+from tests.support.jobs import job_of
 from tests.support.own_models import Tagger, x
 
 BOTH, ALL = ["values", "gradients"], ["values", "gradients", "dynamic"]
@@ -40,7 +41,7 @@ def model(name):
 
 def result_of(name, case="values", target="eager", **options):
     reference = target if target in ("eager", "export") else adapter(target, "model_targets")
-    job = Job(case=case_id(model(name), case), target=target, reference=reference, model=model(name), **options)
+    job = job_of(case=case_id(model(name), case), target=target, reference=reference, model=model(name), **options)
     return execute(job)[0].result
 
 
@@ -148,17 +149,17 @@ def test_a_hint_on_an_axis_that_cannot_vary_is_left_out():
     ],
 )
 def test_the_first_rnn_that_fails_is_found(name, target, expected, tmp_path):
-    result_of(name, target=target, inquiry="culprit", answer=str(tmp_path / "answer"))
+    result_of(name, target=target, task=Ask(do="culprit", answer=str(tmp_path / "answer")))
     found = Culprit.model_validate_json((tmp_path / "answer").read_text())
     assert (found.module, found.alone, found.layer, found.direction, found.similar) == expected
 
 
 def test_a_state_that_a_route_loses_is_lost_without_the_rnn_too():
-    assert result_of("streaming", target="export", inquiry="stand-ins").verdict == "wrong"
+    assert result_of("streaming", target="export", task=Ask(do="without-rnns")).verdict == "wrong"
 
 
 def test_a_fault_outside_the_rnns_stays_without_them(tmp_path):
-    result_of("tagger", target="embeddings", inquiry="culprit", answer=str(tmp_path / "answer"))
+    result_of("tagger", target="embeddings", task=Ask(do="culprit", answer=str(tmp_path / "answer")))
     assert not (tmp_path / "answer").exists()
-    assert result_of("tagger", target="embeddings", inquiry="stand-ins").verdict == "wrong"
-    assert result_of("tagger", target="slightly_off", inquiry="stand-ins").verdict == "pass"
+    assert result_of("tagger", target="embeddings", task=Ask(do="without-rnns")).verdict == "wrong"
+    assert result_of("tagger", target="slightly_off", task=Ask(do="without-rnns")).verdict == "pass"

@@ -3,15 +3,15 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conformance.harness.core.verdicts import Stage, Verdict
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.core.verdicts import Verdict
 from conformance.harness.runner.planning.survey import ShimFacts
 from conformance.harness.workflows.trying.fewest import Fewest
 from conformance.harness.workflows.trying.rounds import in_rounds
+from tests.support.jobs import job_of
 
 NEEDS = {"a": "", "b": "a", "c": "", "d": "bc", "e": "", "f": "e"}
 SHIMS = {name: ShimFacts(list(needs), ["export"] * (name < "e")) for name, needs in NEEDS.items()}
-JOBS = [Job(case=case, target="export", reference="export") for case in ("one", "two")]
+JOBS = [job_of(case=case, target="export", reference="export") for case in ("one", "two")]
 some = st.sets(st.sampled_from(sorted(NEEDS)), max_size=3)
 
 
@@ -24,7 +24,7 @@ def fewest(verdict, hints=()):
     stock, shimmed = ([verdict(job.case, on) for job in JOBS] for on in (set(), set(NEEDS)))
 
     def run(jobs):
-        return [job.result(verdict(job.case, with_needs(job.shims)), Stage.RUN, "") for job in jobs]
+        return [job.result(None, verdict=verdict(job.case, with_needs(job.setup.shims))) for job in jobs]
 
     return in_rounds({"": Fewest(SHIMS, JOBS, stock, shimmed, hints).search()}, run)[""]
 

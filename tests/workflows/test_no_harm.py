@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from conformance import shims
 from conformance.evidence import load_in_onnx_runtime
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 
 each_type = pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
 

@@ -5,11 +5,14 @@ from contextlib import nullcontext
 from textwrap import dedent
 
 import pytest
-import torch
 
+from conformance.harness.core.saved_trace import saved_steps
+from conformance.harness.core.trace import Check
 from conformance.harness.runner.execution.execute import execute
+from conformance.harness.runner.execution.jobs import Record
 from conformance.harness.runner.planning import plan, survey
 from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.system.files import PACKAGE
 from conformance.harness.workflows import repro
 from tests.support import reports
 from tests.support.here import jobs
@@ -22,12 +25,12 @@ TAIL = "\ntarget = onnx_target('acme', load, 'legacy', evidence=globals().get('e
 @pytest.fixture
 def write(isolator, monkeypatch, tmp_path):
     """`repro` on an adapter with this source. It plans here and uses the warm workers, so only the script is slow."""
-    monkeypatch.setattr(repro, "call_in_child", lambda function, *arguments, seconds: function(*arguments))
     monkeypatch.setattr(repro, "Isolator", lambda forks: nullcontext(isolator))
     monkeypatch.setattr(plan, "survey", survey.survey_here)
 
     def run(source, case=GRU, **siblings):
-        for name, text in {"acme": HEAD + dedent(source) + TAIL, **siblings}.items():
+        tail = "" if "target =" in source else TAIL
+        for name, text in {"acme": HEAD + dedent(source) + tail, **siblings}.items():
             file = tmp_path / "project" / f"{name.replace('__', '/', 1)}.py"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
@@ -92,32 +95,53 @@ def test_a_script_that_ends_well_does_not_show_an_exit_with_status_0(write):
     assert write(source)[:2] == ("crash", False)
 
 
-OFF = "is off by 3e+06 eps, limit 32; worst at [0, 1]: got 1.5, expected -0.25"
+def test_a_repro_of_an_onnx_case_needs_neither_torch_nor_the_suite(write, python, tmp_path):
+    source = """
+        def load(path):
+            run = load_in_onnx_runtime(path)
+            return lambda *arrays: [2 * result for result in run(*arrays)]
+    """
+    assert write(source)[:2] == ("wrong", True)
+    absent = ["torch", "onnx", "pydantic", "pytest", "psutil"]
+    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_path('bug/repro.py')"
+    done = python("-c", script)
+    assert done.status == 1 and "FAILED: output is off by" in done.output, done.output
+    assert not list((tmp_path / "bug").rglob("*.pt*")) and (tmp_path / "bug" / "model.onnx").exists()
+    for file in (PACKAGE / "harness" / "core").glob("*.py"):
+        assert (tmp_path / "bug/suite/conformance/harness/core" / file.name).read_bytes() == file.read_bytes()
+
+
+def test_a_subclass_of_target_whose_results_share_memory(write):
+    source = """
+        class Aliasing(Target):
+            name, runs_on_torch = "aliasing", True
+
+            def build(self, model, inputs):
+                return lambda *tensors: ((output := model(*tensors)[0]), output[-1:])
+
+        target = Aliasing()
+    """
+    verdict, same, last = write(source, "rnn/state/unaliased-gru")
+    assert (verdict, same) == ("wrong", True) and "they share memory" in last
+
+
+def test_a_fallback_that_the_profiler_sees_in_a_compiled_model(write):
+    source = "from conformance import compile_target; target = compile_target('forwards', 'eager')"
+    assert write(source) == ("fallback", True, "FAILED: PyTorch still ran aten::gru")
 
 
 @pytest.mark.parametrize(
-    ("verdict", "message", "last", "same"),
+    ("case", "target"),
     [
-        ("wrong", f"call 2: output {OFF}", f"FAILED: result 0 {OFF}", True),
-        ("wrong", f"the gradient of input 0 {OFF}", f"FAILED: gradient 0 {OFF}", True),
-        ("wrong", f"the gradient of input 0 {OFF}", f"FAILED: result 0 {OFF}", False),
-        ("wrong", f"output {OFF}", "FAILED: result 0 has shape (1, 2), expected (2, 1)", False),
-        ("wrong", f"output {OFF}", "FAILED: RuntimeError: no board", False),
-        ("error", "KeyError: board", "FAILED: Error: board", False),
-        ("error", "KeyError: board", "the process exited with status 1", False),
-        ("crash", "the process died of SIGSEGV", "the process died of SIGABRT", False),
-        ("timeout", "no result within the limit of 5 s", "it did not end", True),
+        ("rnn/precision/autocast-gru", "eager"),  # which has a tolerance of its own
+        ("rnn/gradients/scaled-gru", "eager"),  # whose gradients are not the expected values
+        ("rnn/inputs/sequence-gru", "eager"),
+        ("rnn/programs/gru-uni-l1-f32-tied-stream-backward", "export"),
     ],
 )
-def test_what_counts_as_the_same_failure(verdict, message, last, same):
-    assert repro._is_same_failure(reports.result("a", verdict, message=message), last) == same
-
-
-@pytest.mark.parametrize("case", ["rnn/precision/autocast-gru", "rnn/gradients/scaled-gru"])
-def test_the_script_of_a_mended_failure_passes(case, tmp_path):
-    """It must hold autocast to its own tolerance, and must not take a scaled loss for a wrong gradient."""
-    job = jobs(case, "eager")[0].but(record=str(tmp_path))
+def test_the_script_of_a_mended_failure_passes(case, target, tmp_path):
+    job = jobs(case, target)[0].but(task=Record(folder=str(tmp_path)))
     result = execute(job)[0].result
-    assert result.verdict == "pass" and any("expected" in step for step in torch.load(tmp_path / "data.pt")["steps"])
-    repro._write_script(job, result, reports.report(), repro._describe_route("eager"), tmp_path)
-    assert repro._try_script(tmp_path, 300) == "No failure was seen."
+    assert result.verdict == "pass" and any(isinstance(step, Check) for step, _ in saved_steps(tmp_path))
+    repro.write_script(job, result, reports.report(), tmp_path)
+    assert repro.try_script(tmp_path, 300) == (None, "No failure was seen.")

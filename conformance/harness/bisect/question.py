@@ -88,7 +88,8 @@ class Question(BaseModel):
             if case.startswith(case_id(model, ""))
             for word in ("--model", _anchored(model))
         ]
-        words += ["--package", self.package] * (self.package != "torch")
+        if self.package != "torch":
+            words += ["--package", self.package]
         words += [word for shim in self.shims for word in ("--shim", _anchored(shim))]
         words += [f"--option={option}" for option in self.options]
         others = self.model_dump(include={"device", "seed", "timeout"}, exclude_none=True)

@@ -4,52 +4,24 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Flag, IntEnum, auto
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.cases.config import KINDS, Config, dtype_name
+from conformance.harness.cases.axes import KINDS
+from conformance.harness.cases.config import Config, dtype_name
 from conformance.harness.cases.layers import make_rnn, wrap
 from conformance.harness.core.devices import is_pytorchs
 from conformance.harness.core.errors import describe
-from conformance.harness.core.failure import Outcome
-from conformance.harness.core.verdicts import Stage, Verdict
+from conformance.harness.core.failure import Kind, failed
+from conformance.harness.core.needs import Need, Tier
+from conformance.harness.core.verdicts import Stage
 
 Module = TypeVar("Module", bound=nn.Module)
 Placed = TypeVar("Placed", bound=Tensor | nn.Module)
 Requirement = Callable[..., None]
-
-
-class Need(Flag):
-    """What a case asks of a target. A case is paired only with targets that can express all of it."""
-
-    NOTHING = 0
-    GRADIENTS = auto()
-    TRAINING = auto()  # a module in training mode, with random dropout
-    DYNAMIC = auto()  # sizes that differ from the example's
-    MUTATION = auto()  # a module that writes to its own buffers
-    STRIDES = auto()  # inputs that are not contiguous
-    PYTHON = auto()  # Python beyond the TorchScript language
-    LIVE = auto()  # the result runs the very module that it was given, so later changes to that module apply
-    DYNAMO = auto()  # a torch.compile back end
-    GRAPH = auto()  # a graph that we can inspect
-    ATEN_GRAPH = auto()  # ... of operators that have not been decomposed
-    ONNX_GRAPH = auto()  # ... of ONNX operators
-    KERNELS = auto()  # PyTorch's own operators, with no model
-    BRANCHES = auto()  # control flow that depends on the inputs' values
-    ONNX_FILE = auto()  # an ONNX file that was built by hand, with no model
-
-
-class Tier(IntEnum):
-    """How much of the standard level a target gets: the cases whose `reach` is at least its tier."""
-
-    ALL = 0  # every vendor's target, and eager
-    MAIN = 1  # compile, export, onnx, onnx-legacy
-    VARIANT = 2  # export-strict, export-core, jit-trace, jit-script
-    NATIVE = 3  # inductor, aoti: seconds of C++ compilation for every case
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +82,7 @@ class Case:
                 raise
             message = f"the device {self.device} does not take {dtype_name(dtype)}: {describe(error)}"
             # What a plug-in's device lacks is its vendor's to answer for.
-            verdict = Verdict.SKIPPED if is_pytorchs(self.device) else Verdict.ERROR
-            raise Outcome(verdict, Stage.CAPTURE, message) from error
+            raise failed(Kind.SKIPPED if is_pytorchs(self.device) else Kind.RAISED, Stage.CAPTURE, message) from error
 
     def _lacks(self, dtype: torch.dtype) -> bool:
         """As against a device that is out of memory, or that a target has wrecked."""
@@ -186,15 +157,14 @@ def each_kind(
     smoke: Iterable[str] = (),
     needs: Need = Need.NOTHING,
     arguments: Mapping[str, Any] | None = None,
-    deep: Iterable[str] = (),
     **options: Any,
 ) -> Iterator[Case]:
     """One case for each RNN type, named `<variant>-<kind>`. `options` are fields of `Config`.
 
     At the standard level, the kinds in `main`, `variants` and `native` reach the built-in targets down to that `Tier`.
-    The kinds in `smoke` are part of the smoke level. `deep` is an older name for `variants`.
+    The kinds in `smoke` are part of the smoke level.
     """
-    tiers = [(Tier.NATIVE, native), (Tier.VARIANT, [*variants, *deep]), (Tier.MAIN, [*main, *smoke]), (Tier.ALL, KINDS)]
+    tiers = [(Tier.NATIVE, native), (Tier.VARIANT, variants), (Tier.MAIN, [*main, *smoke]), (Tier.ALL, KINDS)]
     for kind in kinds:
         reach = next(tier for tier, members in tiers if kind in members)
         name = f"{variant}-{kind}" if variant else kind

@@ -1,23 +1,23 @@
-"""Holding a target's tensors to the truth: their structure here, and the rest by the comparison on arrays."""
+"""From the oracle's values to a check that the player makes, with the limits that the target has earned."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from conformance import shims
 from conformance.harness.cases.config import dtype_name
 from conformance.harness.cases.oracle import Expected, Sum
-from conformance.harness.cases.trees import Flat, leaves, outline
-from conformance.harness.core.compare import Array, Tolerance, compare, held_as
-from conformance.harness.core.failure import Mismatch, attempt, require
-from conformance.harness.core.verdicts import Stage
+from conformance.harness.core.adapter import Adapter
+from conformance.harness.core.compare import Array, Tolerance
+from conformance.harness.core.player import Player
+from conformance.harness.core.trace import Check
+from conformance.harness.core.values import as_array, leaves, outline
 
 # The usual limits have room for sums up to these sizes.
 _FREE_TERMS, _FREE_STEPS = 512, 8
@@ -27,21 +27,15 @@ _FREE_TERMS, _FREE_STEPS = 512, 8
 class Comparisons:
     """What the comparisons of one case share."""
 
-    #: The reduced precision that the target has declared.
-    precision: torch.dtype | None = None
+    #: Its declarations, which may ease the limits.
+    adapter: Adapter = field(default_factory=Adapter)
+    player: Player = field(default_factory=Player)
     #: Told of each comparison of values, before it is made.
     listener: Callable[[Any, Expected], None] = lambda got, truth: None
-    #: The dtype in which the target has declared that it adds up float16 products.
-    accumulator: torch.dtype = torch.float32
-    #: The error and the limit of the one that came closest to its limit, among those that passed.
-    closest: tuple[float, int] | None = None
-
-    def note(self, error: float | None, limit: int) -> None:
-        if error is not None and (self.closest is None or error / limit > self.closest[0] / self.closest[1]):
-            self.closest = error, limit
 
 
 _current: ContextVar[Comparisons] = ContextVar("comparisons")
+_PLAIN = Comparisons()
 
 
 @contextmanager
@@ -55,23 +49,15 @@ def comparing(comparisons: Comparisons) -> Iterator[None]:
 
 def tolerance(dtype: torch.dtype, precision: torch.dtype | None = None, gradients: bool = False) -> Tolerance:
     """That of the coarsest dtype that the case, or the target's declaration, allows."""
-    allowed = (dtype, precision, _current.get(Comparisons()).precision)
+    allowed = (dtype, precision, _current.get(_PLAIN).adapter.precision)
     return Tolerance.of(*(dtype_name(each) for each in allowed if each), gradients=gradients)
-
-
-def as_array(tensor: Tensor, floats: torch.dtype | None = None) -> Array:
-    """Its values, under the name of its dtype, or of `floats` if it is of floating point."""
-    values = tensor.detach().cpu().to_dense()
-    if tensor.is_floating_point():
-        return Array(values.double().numpy(force=True), dtype_name(floats or tensor.dtype))
-    return Array(values.numpy(force=True), dtype_name(tensor.dtype))
 
 
 def true_arrays(truth: Expected) -> list[Array]:
     sums, dtypes = chain(truth.sums, repeat(Sum())), truth.dtypes or repeat(truth.dtype)
     scales = truth.own_scales or repeat(())
     return [
-        replace(as_array(tensor, dtype), growth=added.factor * _growth(truth, added), own_scales=own)
+        replace(as_array(tensor, dtype_name(dtype)), growth=added.factor * _growth(truth, added), own_scales=own)
         for tensor, added, dtype, own in zip(leaves(truth.values), sums, dtypes, scales, strict=False)
     ]
 
@@ -83,7 +69,7 @@ def _growth(truth: Expected, added: Sum) -> int:
     """
     limits = tolerance(truth.dtype, truth.precision)
     if truth.dtype.itemsize == 2:
-        accumulator = dtype_name(_current.get(Comparisons()).accumulator)
+        accumulator = _current.get(_PLAIN).adapter.accumulator
         by_steps = math.ceil(math.sqrt(added.steps / _FREE_STEPS))
         return max(by_steps, limits.accumulated(dtype_name(truth.dtype), accumulator, added.terms))
     return math.ceil(math.sqrt(added.terms / _FREE_TERMS)) if limits.eps == torch.finfo(truth.dtype).eps else 1
@@ -93,19 +79,12 @@ def _growth(truth: Expected, added: Sum) -> int:
 def check_result(got: Any, truth: Expected, context: str = "", *, values: bool = True) -> None:
     """The verdict is `wrong` unless `got` is what the oracle says. `context` tells which call this was."""
     __tracebackhide__ = True
-    opening, comparisons = f"{context}: " if context else "", _current.get(Comparisons())
+    comparisons = _current.get(None) or Comparisons()
     if values:
         comparisons.listener(got, truth)
-    tensors, wanted = leaves(got), true_arrays(truth)
-    shape_of = outline(tuple(leaves(truth.values)) if isinstance(got, Flat) else truth.values)
-    require(outline(got) == shape_of, f"{opening}the result has the structure {outline(got)}, expected {shape_of}")
+    wanted, limits = true_arrays(truth), tolerance(truth.dtype, truth.precision, truth.gradients)
     names = [*truth.names, *(f"result {index}" for index in range(len(truth.names), len(wanted)))][: len(wanted)]
-    for name, tensor in zip(names, tensors, strict=True):
-        require(not tensor.is_meta, f"{opening}{name} is a meta tensor, which holds no values")
-    with attempt(Stage.RUN):  # a device may report its error only now
-        found = [as_array(tensor) for tensor in tensors]
-    limits = tolerance(truth.dtype, truth.precision, truth.gradients)
-    comparison = compare(names, found, wanted, limits if values else None)
-    if comparison.faults:
-        raise Mismatch(opening + "\n".join(comparison.faults), held_as(found, wanted), limits, comparison.error)
-    comparisons.note(comparison.error, limits.limit)
+    place = comparisons.player.place_of(got)
+    comparisons.player.play(
+        Check(place, names, wanted, limits, outline(truth.values), context, truth.gradients, values), got
+    )

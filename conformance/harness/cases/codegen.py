@@ -33,7 +33,7 @@ class _Writer:
         self.recipe, self.config, self.names = recipe, recipe.config, recipe.state_names
         self.state = self.joined(self.names)
         self.time = self.config.time_axis
-        self.layout = ", batch_first=True" * self.config.batch_first
+        self.layout = ", batch_first=True" if self.config.batch_first else ""
 
     @staticmethod
     def joined(parts: list[str]) -> str:
@@ -86,8 +86,8 @@ class _Writer:
             yield f"self.second = {self.rnn(config.output_size, 1) if recipe.structure == 'chain' else same}"
         yield from self.ties() if recipe.weights == "tied" else ()
         if recipe.weights == "frozen":
-            for name in ["weight_ih", *["bias_hh"] * config.bias]:
-                yield f"self.rnn.{name}{'_l0' * (recipe.module != 'cell')}.requires_grad_(False)"
+            for name in ["weight_ih", "bias_hh"] if config.bias else ["weight_ih"]:
+                yield f"self.rnn.{name}{'' if recipe.module == 'cell' else '_l0'}.requires_grad_(False)"
         if recipe.before == "linear":
             yield f"self.front = nn.Linear({config.input_size}, {config.input_size})"
         if recipe.after == "head":
@@ -102,8 +102,12 @@ class _Writer:
     def ties(self) -> Iterator[str]:
         """Between modules, between directions, and between the two biases, as far as it has those."""
         recipe, layer = self.recipe, "" if self.recipe.module == "cell" else "_l0"
-        for other in ["encoder"] * (recipe.state == "handed") + ["second"] * (recipe.structure in ("pair", "branch")):
-            yield f"self.{other}.weight_ih{layer} = self.rnn.weight_ih{layer}"
+        for other, exists in (
+            ("encoder", recipe.state == "handed"),
+            ("second", recipe.structure in ("pair", "branch")),
+        ):
+            if exists:
+                yield f"self.{other}.weight_ih{layer} = self.rnn.weight_ih{layer}"
         if self.config.bidirectional:
             yield "self.rnn.weight_hh_l0_reverse = self.rnn.weight_hh_l0"
         if self.config.bias:
@@ -184,7 +188,7 @@ class _Writer:
             yield f"y = {self.on_data('y', f'{{}} {sign} {other}')}"
 
     def branch(self, given: str) -> Iterator[str]:
-        operands, results = ", ".join(["x", *self.names * bool(given)]), ", ".join(["y", *self.names])
+        operands, results = ", ".join(["x", *self.names] if given else ["x"]), ", ".join(["y", *self.names])
         for name, module in (("one", "rnn"), ("another", "second")):
             yield _function(
                 f"{name}({operands})", [f"y, {self.state} = {self.call(module, 'x', given)}", f"return {results}"]
@@ -205,4 +209,4 @@ class _Writer:
             yield "y += x[..., :1]"
         if recipe.after == "head":
             yield "y = self.head(y)"
-        yield f"return ({', '.join(['y'] * (recipe.after != 'final') + self.names * (recipe.after != 'head'))},)"
+        yield f"return ({', '.join(recipe.returned(self.names))},)"

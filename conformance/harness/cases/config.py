@@ -1,31 +1,24 @@
-"""The axes of a recurrent layer and its input, and the label that spells them in a case id."""
+"""A recurrent layer and the shape of its input."""
 
 import itertools
 import math
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-KINDS = ("tanh", "relu", "gru", "lstm", "lstmp")
+from conformance.harness.cases.axes import CONFIG, KINDS, Table, read_label, spell_label
+
 CELL_KINDS = KINDS[:4]
 DTYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
-_FLAGS = {
-    "nobias": ("bias", False),
-    "batchfirst": ("batch_first", True),
-    "unbatched": ("batched", False),
-    "nostate": ("given_state", False),
-}
-_SIZES = {"t": "length", "b": "batch", "i": "input_size", "h": "hidden_size", "p": "projection"}
-_LABEL = re.compile(rf"({'|'.join(KINDS)})-(uni|bi)-l([0-9]+)-({'|'.join(DTYPES)})((?:-[a-z]+[0-9]*)*)")
+_CORE, SIZE_FIELDS = list(CONFIG)[:4], ("length", "batch", "input_size", "hidden_size", "projection")
 _GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4, "lstmp": 4}
 MAX_LABEL, MAX_LAYERS, MAX_STEPS, MAX_ELEMENTS = 200, 1000, 10**6, 2**30
 
 
-def dtype_name(dtype: torch.dtype) -> str:
+def dtype_name(dtype: torch.dtype | str) -> str:
     return str(dtype).removeprefix("torch.")
 
 
@@ -55,44 +48,24 @@ class Config:
     @classmethod
     def parse(cls, label: str) -> "Config":
         """The inverse of `label`. A label that cannot run, or is past a limit, is a `ValueError` with the cause."""
-        if len(label) > MAX_LABEL:
-            raise ValueError(f"the label is longer than the limit of {MAX_LABEL} characters")
-        match = _LABEL.fullmatch(label)
-        if not match:
-            raise ValueError(f"'{label}' does not start like gru-bi-l2-f32")
-        changes: dict[str, Any] = {}
-        value: int
-        for word in match[5].split("-")[1:]:
-            if word in _FLAGS:
-                name, value = _FLAGS[word]
-            elif word[0] in _SIZES and word[1:].isdigit():
-                name, value = _SIZES[word[0]], int(word[1:])
-            else:
-                raise ValueError(f"'{word}' in '{label}' is not an option")
-            if name in changes:
-                raise ValueError(f"'{word}' repeats or contradicts an earlier word of '{label}'")
-            changes[name] = value
-        if "projection" in changes and match[1] != "lstmp":
-            raise ValueError(f"only lstmp has a projection, not {match[1]}")
-        config = cls(match[1], match[2] == "bi", int(match[3]), match[4], **changes)
-        _check_sizes(config)
-        return config
+        return cls.of(read_checked(label, CONFIG))
 
-    @property
-    def core_label(self) -> str:
-        return f"{self.kind}-{'bi' if self.bidirectional else 'uni'}-l{self.layers}-{self.precision}"
+    @classmethod
+    def of(cls, named: Mapping[str, Any]) -> "Config":
+        """From the fields that a label names."""
+        if "projection" in named and named["kind"] != "lstmp":
+            raise ValueError(f"only lstmp has a projection, not {named['kind']}")
+        _check_sizes(config := cls(**named))
+        return config
 
     @property
     def label(self) -> str:
         """The core axes, then each option and size that is not at its default."""
-        defaults = {field.name: field.default for field in fields(self)}
-        flags = [word for word, (name, value) in _FLAGS.items() if getattr(self, name) == value]
-        sizes = [
-            f"{key}{size}"
-            for key, name in _SIZES.items()
-            if (size := self.axes.get(name)) not in (None, defaults[name])
-        ]
-        return "-".join([self.core_label, *flags, *sizes])
+        plain = vars(Config(self.kind))
+        named = {name: value for name, value in vars(self).items() if name in _CORE or value != plain[name]}
+        return spell_label(
+            {name: named[name] for name in named if name != "projection" or self.kind == "lstmp"}, CONFIG
+        )
 
     @property
     def axes(self) -> dict[str, Any]:
@@ -104,7 +77,7 @@ class Config:
             "dtype": self.precision,
             "state": "given" if self.given_state else "absent",
             **{name: getattr(self, name) for name in ("bias", "batch_first", "batched", "dropout")},
-            **{name: getattr(self, name) for name in _SIZES.values() if name != "projection" or self.kind == "lstmp"},
+            **{name: getattr(self, name) for name in SIZE_FIELDS if name != "projection" or self.kind == "lstmp"},
         }
 
     def but(self, **changes: Any) -> "Config":
@@ -142,6 +115,15 @@ class Config:
     def state_shapes(self) -> list[tuple[int, ...]]:
         batch = (self.batch,) if self.batched else ()
         return [(self.layers * self.directions, *batch, width) for width in self.state_sizes]
+
+
+def read_checked(label: str, table: Table) -> dict[str, Any]:
+    """As `read_label`, for one that starts with a config's."""
+    if len(label) > MAX_LABEL:
+        raise ValueError(f"the label is longer than the limit of {MAX_LABEL} characters")
+    if list(row := read_label(label, table))[:4] != _CORE:
+        raise ValueError(f"'{label}' does not start like gru-bi-l2-f32")
+    return row
 
 
 def _check_sizes(config: Config) -> None:

@@ -1,9 +1,12 @@
 """The frozen cover of the grammar, and any program of it as a case."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-from conformance.harness.cases.case import Case, Tier
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.grammar import Recipe
+from conformance.harness.core.needs import Tier
 from conformance.harness.system.files import FIXTURES, read_text
 
 COVER = FIXTURES / "covers" / "programs.txt"
@@ -18,7 +21,8 @@ class Frozen:
     smoke: bool = False
 
     def __str__(self) -> str:
-        return " ".join([self.label, *[self.reach.name] * (self.reach != Tier.ALL), *["smoke"] * self.smoke])
+        line = self.label if self.reach == Tier.ALL else f"{self.label} {self.reach.name}"
+        return f"{line} smoke" if self.smoke else line
 
 
 def read_cover() -> list[Frozen]:
@@ -34,3 +38,10 @@ def program_case(label: str) -> Case:
     recipe = Recipe.parse(label)
     axes = {**recipe.row, "gradients": recipe.derivative != "none", "dynamic_length": "length" in recipe.varying}
     return Case(label, recipe.config, recipe.needs, arguments={"recipe": recipe}, own_axes=axes)
+
+
+def as_programs(*groups: Iterable[Case], **axes: str) -> Iterator[Case]:
+    """Hand-listed cases, each with the recipe that has its config and these values. A failure then shows its source."""
+    for case in chain(*groups):
+        recipe = Recipe(case.config, "given" if case.config.given_state else "absent", **axes)
+        yield case.but(arguments={"recipe": recipe})

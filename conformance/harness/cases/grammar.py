@@ -3,14 +3,14 @@
 docs/programs.md says what each value means.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from conformance.harness.cases.case import Need
-from conformance.harness.cases.config import KINDS, Config
+from conformance.harness.cases.axes import CONFIG, KINDS, OWN_SCRIPT, PROGRAM, spell_label
+from conformance.harness.cases.config import SIZE_FIELDS, Config, read_checked
+from conformance.harness.core.needs import Need
 
 # Length, batch, input, hidden and projection. No class is large in every way.
 SIZES = {
@@ -24,10 +24,9 @@ SIZES = {
 # Stock PyTorch unrolls a dense sequence of fixed length. The passes over a long one then share it, down to this.
 _SHORTEST_LONG = 66
 _MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
-SIZE_FIELDS = ("length", "batch", "input_size", "hidden_size", "projection")
-# Each letter is an action of `targets/programs.py`.
+# Each letter is an action of `script.py`.
 SCRIPTS = {"once": "l", "stream": "svbfbuvle", "twins": "ltltse", "edited": "sefls"}
-CALLS, ACTIONS, MAX_ACTIONS = "clsf", "clsftbeuv", 24
+CALLS = "clsf"
 UPDATE = -0.9  # the factor by which `u` changes every weight
 # The first value of each is the plain one, to which a failure shrinks.
 AXES: dict[str, tuple[Any, ...]] = {
@@ -37,22 +36,9 @@ AXES: dict[str, tuple[Any, ...]] = {
     "dtype": ("f32", "f64", "f16", "bf16"),
     "bias": (True, False),
     "layout": ("timefirst", "batchfirst", "unbatched"),
-    "size": tuple(SIZES),
-    "state": ("given", "absent", "learned", "handed", "kept"),
-    "module": ("layers", "cell"),
-    "drops": ("none", "idle", "total"),
-    "weights": ("initial", "trained", "tied", "frozen"),
-    "input": ("dense", "sorted", "unsorted", "listed", "sequences"),
-    "shapes": ("static", "dynamic"),
-    "values": ("normal", "zeros", "spiky", "nonfinite", "strided"),
-    "before": ("none", "linear", "scaled", "view"),
-    "structure": ("single", "chain", "shared", "pair", "chunks", "branch"),
-    "after": ("none", "residual", "final", "head"),
-    "script": tuple(SCRIPTS),
-    "derivative": ("none", "backward", "accumulate", "grad", "second", "jvp", "vmap"),
+    **{name: tuple(words) for name, words in PROGRAM.items()},
 }
-_CONFIG_AXES = ("type", "direction", "layers", "dtype", "bias", "layout")
-_WORDS = {value: name for name, values in AXES.items() if name not in _CONFIG_AXES for value in values[1:]}
+_CONFIG_AXES = [name for name in AXES if name not in PROGRAM]
 PACKED = AXES["input"][1:]
 TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "second", "jvp", "vmap")
 _SLOPES = (*TRAINS, "grad", "second", "jvp")
@@ -205,16 +191,8 @@ class Recipe:
     @classmethod
     def parse(cls, label: str) -> "Recipe":
         """The inverse of `label`. One that names no program is a `ValueError` with the cause."""
-        row: dict[str, Any] = {}
-        rest, actions = [], None
-        for word in label.split("-"):
-            if word in _WORDS and row.setdefault(_WORDS[word], word) != word:
-                raise ValueError(f"'{word}' contradicts '{row[_WORDS[word]]}'")
-            if re.fullmatch(f"do[{ACTIONS}]{{1,{MAX_ACTIONS}}}", word):
-                actions = word[2:]
-            elif word not in _WORDS:
-                rest.append(word)
-        config = Config.parse("-".join(rest))
+        row = read_checked(label, {**CONFIG, **PROGRAM, **OWN_SCRIPT})
+        config, actions = Config.of({name: row.pop(name) for name in CONFIG if name in row}), row.pop("actions", None)
         if config.layers not in AXES["layers"]:
             raise ValueError(f"it has more than {max(AXES['layers'])} layers")
         row = {**cls(config).row, "size": "tiny", **row}
@@ -246,8 +224,8 @@ class Recipe:
         config = self.config.but(given_state=True)
         if self.row["size"] != "custom":
             config = config.but(**_class_sizes("tiny", self.row))
-        words = [value for name, value in self.row.items() if _WORDS.get(value) == name]
-        return "-".join([config.label, *words, *[f"do{self.actions}"] * (self.row["script"] == "custom")])
+        own = {"actions": self.actions} if self.row["script"] == "custom" else {}
+        return "-".join(filter(None, [config.label, spell_label(self.row | own, {**PROGRAM, **OWN_SCRIPT})]))
 
     @property
     def is_plain(self) -> bool:
@@ -289,12 +267,14 @@ class Recipe:
     @property
     def input_names(self) -> list[str]:
         states = self.state_names if self.state == "given" else []
-        return ["x", *["lengths"] * (self.input in PACKED[:3]), *states, *["flag"] * (self.structure == "branch")]
+        lengths = ["lengths"] if self.input in PACKED[:3] else []
+        return ["x", *lengths, *states, *(["flag"] if self.structure == "branch" else [])]
 
     @property
     def differentiated(self) -> list[str]:
         """The inputs that require a gradient. As in a training loop, the data of a call to `backward` does not."""
-        return [*["x"] * (self.derivative == "backward"), *self.state_names * self.trains]
+        states = self.state_names if self.trains else []
+        return ["x", *states] if self.derivative == "backward" else states
 
     @property
     def state_names(self) -> list[str]:
@@ -304,7 +284,10 @@ class Recipe:
     def output_names(self) -> list[str]:
         if self.derivative in TRANSFORMS:
             return [f"the result of {self.derivative}"]
-        return ["y"] * (self.after != "final") + self.state_names * (self.after != "head")
+        return self.returned(self.state_names)
+
+    def returned(self, states: list[str]) -> list[str]:
+        return {"final": states, "head": ["y"]}.get(self.after, ["y", *states])
 
     def state_shapes(self, config: Config) -> list[tuple[int, ...]]:
         """At the sizes of one call. A cell's states have no axis for layers."""

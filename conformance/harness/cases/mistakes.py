@@ -11,8 +11,8 @@ from torch import Tensor
 from conformance.harness.cases.check import true_arrays
 from conformance.harness.cases.equations import Recurrence, State, Weights, affine
 from conformance.harness.cases.oracle import Oracle
-from conformance.harness.cases.trees import leaves
 from conformance.harness.core.compare import Array
+from conformance.harness.core.values import leaves
 
 _MOST_ELEMENTS = 2000  # of a call's inputs. A fault that a larger call shows, a smaller one mostly shows too
 

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from conformance import shims
 from conformance.harness.cases.packing import pack_rows, pad_rows
 from conformance.harness.cases.reference_model import reference_model
-from conformance.harness.cases.trees import leaves, mapped
 from conformance.harness.core.compare import OwnScale
-from conformance.harness.system import compat
+from conformance.harness.core.values import leaves
+from conformance.harness.pytorch import compat
+from conformance.harness.pytorch.tensors import differentiate, mapped, sources
 
 
 class Sum(NamedTuple):
@@ -127,33 +128,3 @@ def widen(inputs: Sequence[Tensor]) -> list[Tensor]:
         return tensor.detach().cpu().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
     return list(mapped(wide, inputs))
-
-
-def sources(module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
-    """Whatever requires a gradient, by name: the inputs, then the weights."""
-    named = {**{f"input {index}": tensor for index, tensor in enumerate(inputs)}, **dict(module.named_parameters())}
-    return {name: tensor for name, tensor in named.items() if tensor.requires_grad}
-
-
-def differentiate(
-    outputs: Any,
-    cotangents: Sequence[Tensor | None],
-    wanted: dict[str, Tensor],
-    retain_graph: bool = False,
-    accumulate: bool = False,
-) -> dict[str, Tensor]:
-    """Send each cotangent back through its output. A source that the outputs do not depend on gets zeros.
-
-    To `accumulate` is to call `backward`, and to return what each `.grad` then holds.
-    """
-    used = [
-        (out, weight.to(out)) for out, weight in zip(leaves(outputs), cotangents, strict=True) if weight is not None
-    ]
-    ends, weights = zip(*used, strict=True)
-    if accumulate:
-        torch.autograd.backward(ends, weights, retain_graph=retain_graph)
-        return {
-            name: torch.zeros_like(source) if source.grad is None else source.grad for name, source in wanted.items()
-        }
-    found = torch.autograd.grad(ends, list(wanted.values()), weights, retain_graph=retain_graph, materialize_grads=True)
-    return dict(zip(wanted, found, strict=True))

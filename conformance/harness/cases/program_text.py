@@ -1,11 +1,9 @@
 """A whole generated program as ordinary PyTorch, for a failure to show."""
 
-from collections.abc import Iterator
-
 from conformance.harness.cases.codegen import model_source
 from conformance.harness.cases.config import Config
-from conformance.harness.cases.grammar import CALLS, UPDATE, Recipe
-from conformance.harness.cases.random_inputs import sizes_of
+from conformance.harness.cases.grammar import UPDATE, Recipe
+from conformance.harness.cases.script import Action, Script
 
 
 def listing(recipe: Recipe) -> str:
@@ -17,46 +15,38 @@ def listing(recipe: Recipe) -> str:
         "a call on ordinary values first": recipe.opens_plainly,
     }
     remarks = [f"# With {note}" for note, holds in notes.items() if holds]
-    settings = [f"torch.set_default_dtype({recipe.config.dtype})"] * (recipe.config.precision != "f32")
-    settings += ["torch.set_grad_enabled(False)"] * (not recipe.trains)
-    return "\n".join([model_source(recipe), "", *remarks, *settings, *_script(recipe)])
+    settings = [] if recipe.config.precision == "f32" else [f"torch.set_default_dtype({recipe.config.dtype})"]
+    if not recipe.trains:
+        settings.append("torch.set_grad_enabled(False)")
+    return "\n".join(
+        [model_source(recipe), "", *remarks, *settings, *(_line(recipe, each) for each in Script(recipe).whole())]
+    )
 
 
-def _script(recipe: Recipe) -> Iterator[str]:
-    turn, sizes, calls = 1, recipe.config, 0
-    built: set[int] = set()
-    waiting: list[tuple[int, int]] = []
-    for letter in f"{recipe.actions}.":  # the end, too, catches up on the backward passes
-        due = 1 if letter == "b" else len(waiting) if letter in "eu." else 0
-        yield from (_backward(recipe, *call) for call in waiting[:due])
-        del waiting[:due]
-        if letter == "t":
-            turn = 3 - turn
-        elif letter == "e" and calls:
-            yield f"for result in out{calls}: result.detach().add_(1)"
-        elif letter == "u" and recipe.trains and turn in built:
-            yield f"for weight in model{turn}.parameters(): weight.detach().mul_({UPDATE})"
-        elif letter in CALLS or (letter == "v" and recipe.trains):
-            if turn not in built:
-                built.add(turn)
-                yield f"run{turn} = build(model{turn} := Model().{'train' if recipe.training_mode else 'eval'}())"
-            if letter == "v":
-                yield f"with torch.no_grad(): run{turn}({_arguments(recipe, sizes, calls, False)})"
-                continue
-            sizes = sizes if letter == "f" else sizes_of(recipe, letter)
-            yield f"out{calls + 1} = run{turn}({_arguments(recipe, sizes, calls, letter == 'f')})"
-            calls += 1
-            waiting += [(calls, turn)] * recipe.trains
+def _line(recipe: Recipe, action: Action) -> str:
+    model, call = action.model, action.call
+    match action.do:
+        case "build":
+            return f"run{model} = build(model{model} := Model().{'train' if recipe.training_mode else 'eval'}())"
+        case "call":
+            return f"out{call} = run{model}({_arguments(recipe, action.sizes, call - 1, action.feeds)})"
+        case "evaluate":
+            return f"with torch.no_grad(): run{model}({_arguments(recipe, action.sizes, call, False)})"
+        case "backward":
+            return _backward(recipe, call, model)
+        case "edit":
+            return f"for result in out{call}: result.detach().add_(1)"
+    return f"for weight in model{model}.parameters(): weight.detach().mul_({UPDATE})"
 
 
 def _arguments(recipe: Recipe, sizes: Config, earlier: int, feeds: bool) -> str:
     shapes = {"x": sizes.input_shape, **dict(zip("hc", recipe.state_shapes(sizes), strict=False))}
     options = dict.fromkeys(recipe.differentiated, ", requires_grad=True")
     words = {name: f"torch.randn({shape}{options.get(name, '')})" for name, shape in shapes.items()}
-    order = ".sort(descending=True)[0]" * (recipe.input == "sorted")
+    order = ".sort(descending=True)[0]" if recipe.input == "sorted" else ""
     words["lengths"] = f"torch.randint(1, {sizes.length + 1}, ({sizes.batch},)){order}"
     words["flag"] = f"torch.tensor({earlier % 3 > 0})"
-    if feeds and earlier:
+    if feeds:
         words |= {name: f"out{earlier}[{place}].detach()" for place, name in enumerate(recipe.output_names)}
     return ", ".join(words[name] for name in recipe.input_names)
 

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from conformance.harness.cases.equations import Recurrence, State, Weights
 from conformance.harness.cases.packing import packed_like, unpacked
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 
 _WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 

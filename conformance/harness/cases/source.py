@@ -71,9 +71,9 @@ class _Collector(pickle.Pickler):
         self.sources.append(inspect.getsource(value))
 
 
-def save_model(model: nn.Module, folder: Path) -> None:
-    """Write model.pt and model_source.py. Raises for a model that Python cannot pickle."""
+def save_model(model: nn.Module, file: Path) -> None:
+    """Write NAME.pt and NAME_source.py. Raises for a model that Python cannot pickle."""
     collector = _Collector()
     collector.dump(model)
-    write_atomically(folder / "model_source.py", "\n\n".join([IMPORTS, *collector.sources]))
-    torch.save(model, folder / "model.pt")
+    write_atomically(file.with_name(f"{file.stem}_source.py"), "\n\n".join([IMPORTS, *collector.sources]))
+    torch.save(model, file)

@@ -12,8 +12,10 @@ from hypothesis import HealthCheck, Phase, given, reject, seed, settings
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from conformance.harness.cases.case import Need
-from conformance.harness.cases.grammar import ACTIONS, AXES, CALLS, SIZE_FIELDS, Recipe, needs_of, objection
+from conformance.harness.cases.axes import ACTIONS
+from conformance.harness.cases.config import SIZE_FIELDS
+from conformance.harness.cases.grammar import AXES, CALLS, Recipe, needs_of, objection
+from conformance.harness.core.needs import Need
 
 UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_health_check=list(HealthCheck))
 # Sizes and scripts are drawn freely too, and not only from their named classes.

@@ -36,6 +36,6 @@ def repro(
         print(printable(f"Run without this suite, it ends with: {last}"))
         return
     print(printable(f"Run without this suite, it does not show that failure, but ends with: {last}"))
-    print("It replays calls on an unchanged model, with no shims. Of this suite, an adapter may import only")
-    print("Target, the three factories and conformance.evidence.")
+    print("The script applies no shims, and makes no change to a model but for updates of its weights. There, an")
+    print("adapter can import only conformance's Target, Need, Tier and factories, and conformance.evidence.")
     raise Exit(1)

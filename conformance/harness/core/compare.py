@@ -1,13 +1,12 @@
-"""The one comparison of results: shape and dtype, then values under the tolerance rule of docs/scoring.md.
-
-It needs NumPy alone, since `repro` hands out a copy of this file.
-"""
+"""The one comparison of results: shape and dtype, then values under the tolerance rule of docs/scoring.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from conformance.harness.core.failure import Kind
 
 EPS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 # A target may also declare 8-bit integers. That is no dtype of any result, and its eps is one step of their range.
@@ -64,12 +63,56 @@ class Tolerance:
         return int(np.ceil(np.sqrt(terms / _FLOAT16_TERMS))) if rounds else 1
 
 
+class Fault(NamedTuple):
+    kind: Kind
+    text: str  # it completes a sentence about the array
+    place: list[int] | None = None
+
+
 @dataclass
 class Comparison:
-    #: A line for each array that is wrong. None are, if it is empty.
-    faults: list[str] = field(default_factory=list)
+    #: By the name of each array that is wrong.
+    faults: list[tuple[str, Fault]] = field(default_factory=list)
     #: The largest error, in eps and over its array's growth. None if no finite values were compared.
     error: float | None = None
+    #: The names of the arrays whose values are right.
+    sound: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"{name} {fault.text}" for name, fault in self.faults[:_FAULTS_SHOWN]]
+        return "\n".join(
+            lines + [f"{name} is within its limit" for name in self.sound if len(self.sound) <= _SOUND_SHOWN]
+        )
+
+
+@dataclass(frozen=True)
+class WrongValues:
+    """Results that failed a comparison, with the limits that the true ones had."""
+
+    arrays: Sequence[Array]
+    tolerance: Tolerance
+
+    @classmethod
+    def of(cls, found: Sequence[Array], wanted: Sequence[Array], tolerance: Tolerance) -> "WrongValues":
+        pairs = zip(found, wanted, strict=True)
+        return cls([replace(true, values=got.values, dtype=got.dtype) for got, true in pairs], tolerance)
+
+    def explained_by(self, other: "WrongValues", its_error: float | None) -> bool:
+        """Whether the other results are wrong by our limit too, and differ from ours only as two roundings do."""
+        if its_error is not None and its_error * other.tolerance.eps <= self.tolerance.limit * self.tolerance.eps:
+            return False  # a declared precision forgives that error, which then explains nothing
+        if len(self.arrays) != len(other.arrays):
+            return False
+        return agree(self.arrays, WrongValues.of(other.arrays, self.arrays, self.tolerance).arrays, self.tolerance, 2)
+
+
+def agree(found: Sequence[Array], wanted: Sequence[Array], tolerance: Tolerance, times: int = 1) -> bool:
+    """Within so many times every limit."""
+    widened = [
+        replace(true, own_scales=[OwnScale(below, times * low, times * high) for below, low, high in true.own_scales])
+        for true in wanted
+    ]
+    return not compare([""] * len(found), found, widened, replace(tolerance, limit=times * tolerance.limit)).faults
 
 
 def compare(
@@ -77,37 +120,46 @@ def compare(
 ) -> Comparison:
     """Without a tolerance, only shapes and dtypes are compared."""
     triples = list(zip(names, found, wanted, strict=True))
-    faults = [f"{name} {fault}" for name, got, expected in triples if (fault := _form_fault(got, expected))]
+    faults = [(name, fault) for name, got, expected in triples if (fault := _form_fault(got, expected))]
     if faults or tolerance is None:
-        return Comparison(faults[:_FAULTS_SHOWN])
+        return Comparison(faults)
     with np.errstate(all="ignore"):
         measured = [(name, *_value_fault(got.values, expected, tolerance)) for name, got, expected in triples]
-    faults = [f"{name} {fault}" for name, fault, _ in measured if fault][:_FAULTS_SHOWN]
-    sound = [f"{name} is within its limit" for name, fault, _ in measured if not fault]
     errors = [error for _, _, error in measured if error is not None]
     unmeasured = any(fault and error is None for _, fault, error in measured)
     return Comparison(
-        faults + (sound if faults and len(sound) <= _SOUND_SHOWN else []),
+        [(name, fault) for name, fault, _ in measured if fault],
         None if unmeasured else max(errors, default=None),
+        [name for name, fault, _ in measured if not fault],
     )
 
 
-def _form_fault(got: Array, expected: Array) -> str | None:
+def _form_fault(got: Array, expected: Array) -> Fault | None:
     if got.values.shape != expected.values.shape:
-        return f"has shape {got.values.shape}, expected {expected.values.shape}"
-    return f"has dtype {got.dtype}, expected {expected.dtype}" if got.dtype != expected.dtype else None
+        return Fault(Kind.SHAPE, f"has shape {got.values.shape}, expected {expected.values.shape}")
+    return (
+        Fault(Kind.DTYPE, f"has dtype {got.dtype}, expected {expected.dtype}") if got.dtype != expected.dtype else None
+    )
 
 
-def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[str | None, float | None]:
+def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[Fault | None, float | None]:
     """What is wrong, if anything, and the error: that of the whole, or the worst element's over its factor."""
     expected, limit = wanted.values, tolerance.limit * wanted.growth
     if wanted.dtype not in EPS:
-        return None if np.array_equal(got, expected) else f"is {got.tolist()}, expected {expected.tolist()}", None
+        same = np.array_equal(got, expected)
+        return None if same else Fault(Kind.VALUES, f"is {got.tolist()}, expected {expected.tolist()}"), None
     got, expected = got.astype(np.float64), expected.astype(np.float64)
+
+    def at_worst(kind: Kind, text: str, badness: np.ndarray) -> Fault:
+        index = tuple(int(axis) for axis in np.unravel_index(badness.argmax(), badness.shape))
+        found, true = got[index].item(), expected[index].item()
+        digits = next((n for n in range(4, 18) if f"{found:.{n}g}" != f"{true:.{n}g}"), 17)
+        return Fault(kind, f"{text} at {list(index)}: got {found:.{digits}g}, expected {true:.{digits}g}", list(index))
+
     finite = np.isfinite(expected)
     strange = np.where(finite, ~np.isfinite(got), ~((got == expected) | (np.isnan(got) & np.isnan(expected))))
     if strange.any():
-        return f"differs in NaN or infinity at {strange.sum()} places; first {_at(strange, got, expected)}", None
+        return at_worst(Kind.NONFINITE, f"differs in NaN or infinity at {strange.sum()} places; first", strange), None
     if not finite.any():
         return None, None
     bounds: list[tuple[np.ndarray, float, float]] = [(finite, max(rms(expected[finite]), FLOOR), limit)]
@@ -121,10 +173,10 @@ def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[
             error := float(np.nan_to_num(max(overall, each.max() / ELEMENT_FACTOR) / allowed * tolerance.limit))
         )
         if overall > allowed:
-            return f"is off by {overall:.3g} eps, limit {allowed:.0f}; worst {_at(each, got, expected)}", error
+            return at_worst(Kind.VALUES, f"is off by {overall:.3g} eps, limit {allowed:.0f}; worst", each), error
         if error > tolerance.limit:
-            place = _at(each, got, expected)
-            return f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * allowed:.0f}; {place}", error
+            text = f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * allowed:.0f};"
+            return at_worst(Kind.VALUES, text, each), error
     return None, max(errors)
 
 
@@ -138,15 +190,3 @@ def deviation(got: np.ndarray, expected: np.ndarray, within: np.ndarray, scale: 
 
 def rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
-
-
-def held_as(found: Sequence[Array], wanted: Sequence[Array]) -> list[Array]:
-    """Wrong results with the limits of the true ones, so that other results can be compared with them."""
-    return [replace(true, values=got.values, dtype=got.dtype) for got, true in zip(found, wanted, strict=True)]
-
-
-def _at(badness: np.ndarray, got: np.ndarray, expected: np.ndarray) -> str:
-    index = tuple(int(axis) for axis in np.unravel_index(badness.argmax(), badness.shape))
-    found, wanted = got[index].item(), expected[index].item()
-    digits = next((n for n in range(4, 18) if f"{found:.{n}g}" != f"{wanted:.{n}g}"), 17)
-    return f"at {list(index)}: got {found:.{digits}g}, expected {wanted:.{digits}g}"

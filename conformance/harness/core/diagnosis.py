@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from conformance.harness.core.compare import EPS, Array, Tolerance, compare
+from conformance.harness.core.compare import EPS, Array, Tolerance, agree
 from conformance.harness.core.failure import Mismatch
 
 # Results that miss the truth only narrowly may lie within the limit of a wrong equation by chance.
@@ -14,13 +14,11 @@ _FEWEST_TO_SHOW_ROUNDING = 16
 
 def diagnose(mismatch: Mismatch, mistaken: Mapping[str, Sequence[Array]]) -> str | None:
     """What the results are those of. `mistaken` has them under each wrong equation, and just one may match."""
-    found, tolerance, error = mismatch.found, mismatch.tolerance, mismatch.error
+    found, tolerance, error = mismatch.values.arrays, mismatch.values.tolerance, mismatch.failure.error
     if error is None or error < _CLEARLY_WRONG * tolerance.limit:
         return None
     matching = [
-        name
-        for name, wanted in mistaken.items()
-        if len(wanted) == len(found) and not compare([""] * len(found), found, wanted, tolerance).faults
+        name for name, wanted in mistaken.items() if len(wanted) == len(found) and agree(found, wanted, tolerance)
     ]
     return matching[0] if len(matching) == 1 else None if matching else _coarser(found, error * tolerance.eps)
 

@@ -62,13 +62,18 @@ def last_lines(output: str, count: int = _MESSAGE_LINES) -> list[str]:
     return _lines(output)[-count:]
 
 
-def describe(error: BaseException) -> str:
-    """The first lines of an exception's root cause. PyTorch's wrappers hold advice and graph dumps, not causes."""
+def root_cause(error: BaseException) -> BaseException:
+    """PyTorch's wrappers hold advice and graph dumps, not causes."""
     seen = {id(error)}
     while (cause := error.__cause__ or getattr(error, "inner_exception", None)) and id(cause) not in seen:
         seen.add(id(cause))
         error = cause
-    whole = ""
+    return error
+
+
+def describe(error: BaseException) -> str:
+    """The first lines of an exception's root cause."""
+    error, whole = root_cause(error), ""
     with suppress(Exception):  # a vendor's exception may fail to put itself into words
         whole = _failed_command(error) if isinstance(error, subprocess.CalledProcessError) else str(error)
     text = "\n".join(_lines(whole)[:_MESSAGE_LINES])

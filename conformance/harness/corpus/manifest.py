@@ -37,7 +37,7 @@ class Model(BaseModel):
     mistakes: list[str] = Field(default=[], description="The rows of its first data set's mistaken.npy.")
 
 
-class Call(BaseModel):
+class DataSet(BaseModel):
     model: Count
     data_set: Count
     dtype: Float
@@ -48,19 +48,19 @@ class Call(BaseModel):
         return f"{script.models[self.model].folder}/test_data_set_{self.data_set}"
 
 
-class Step(BaseModel):
+class Action(BaseModel):
     do: Literal["load", "call", "check", "edit"]
     of: Count = Field(description="The model to load, or else the call.")
     place: Count = Field(default=0, description="The result to edit.")
 
 
 class Script(BaseModel):
-    """What a case does, in order."""
+    """A trace as `case.json` holds it."""
 
     format: Literal[1] = 1
     models: list[Model] = []
-    calls: list[Call] = []
-    steps: list[Step] = []
+    calls: list[DataSet] = []
+    steps: list[Action] = []
     guards_inputs: bool = Field(default=False, description="Whether a call that writes to its inputs is wrong.")
 
     @model_validator(mode="after")
@@ -89,7 +89,8 @@ class Script(BaseModel):
         """Those that replaying it reads."""
         for model in self.models:
             yield from (f"{model.folder}/{name}" for name in (MODEL, *(f"example_{n}.pb" for n in range(model.inputs))))
-            yield from [f"{model.folder}/test_data_set_0/{MISTAKEN}"] * bool(model.mistakes)
+            if model.mistakes:
+                yield f"{model.folder}/test_data_set_0/{MISTAKEN}"
         for call in self.calls:
             names = [EXACT, *(f"input_{number}.pb" for number in range(self.models[call.model].inputs))]
             yield from (f"{call.folder(self)}/{name}" for name in names)

@@ -11,8 +11,9 @@ from conformance.harness.corpus.manifest import Script
 from conformance.harness.corpus.tensors import read_tensor
 
 
-def load_supplied(corpus: Path, results: Path, script: Script, model: int) -> Callable[..., list[np.ndarray]]:
-    """Each call gives the outputs of the model's next data set."""
+def load_supplied(corpus: Path, results: Path, script: Script, path: str) -> Callable[..., list[np.ndarray]]:
+    """As an adapter's `load`. Each call gives the outputs of the model's next data set."""
+    model = [each.folder for each in script.models].index(Path(path).parent.name)
     if not (results / script.models[model].folder).is_dir():
         raise FileNotFoundError(f"the results have no folder {script.models[model].folder}")
     calls = (call for call in script.calls if call.model == model)

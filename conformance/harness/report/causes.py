@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from conformance.harness.core.failure import Kind
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.report import Cause, Report, Result
 from conformance.harness.report.rules import Rule, Table, members_at, positions
@@ -78,8 +79,7 @@ class _Grouping:
 
 
 def _declared_unsupported(result: Result) -> bool:
-    """A case that the target's declarations rule out is the only error that takes no time."""
-    return result.verdict == Verdict.ERROR and result.seconds == 0
+    return result.failure is not None and result.failure.kind == Kind.DECLARED
 
 
 def _size(result: Result) -> tuple[bool, bool, float, int]:

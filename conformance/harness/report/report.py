@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from conformance.harness.core.failure import Failure
 from conformance.harness.core.verdicts import Level, Score, Stage, Verdict
 from conformance.harness.report.editions import MODELS
 from conformance.harness.report.try_record import case_id
@@ -50,6 +51,7 @@ class Result(BaseModel):
     profile: str | None = Field(default=None, description="The profile of a scored case.")
     diagnosis: str | None = Field(default=None, description="The known mistake whose results these wrong ones are.")
     program: str | None = Field(default=None, description="A generated program that failed, as PyTorch source.")
+    failure: Failure | None = Field(default=None, description="The target's own failure, which `message` tells.")
 
     @property
     def topic(self) -> str:

@@ -5,7 +5,6 @@ their two rules do.
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,8 +14,6 @@ from itertools import combinations
 from conformance.harness.report.report import Result
 from conformance.harness.report.rules import Rule, Table, fit, positions
 
-_LATER_CALL = re.compile(r"^\w+ (?!1\b)\d+[,:]|^[^:]*\b(later|after)\b")
-_FORMS = re.compile(r"NaN|was accepted|has shape|has dtype|has the structure|off by")
 _PRICE_OF_A_CAUSE, _WEIGHT_OF_SYMPTOMS = 5.0, 0.5
 _PRICES_OF_LEAVING = (math.inf, 1.0)  # the first favours wide rules, and the second exact ones
 _MOST_TO_REFIT, _MOST_INTRICATE, _HIGHEST_PRICE = 6, 3, 10
@@ -24,8 +21,7 @@ _MOST_TO_REFIT, _MOST_INTRICATE, _HIGHEST_PRICE = 6, 3, 10
 
 def symptom(result: Result) -> tuple[object, ...]:
     """Whether the first thing to go wrong was a gradient, whether earlier calls were right, and how it was wrong."""
-    line = result.message.partition("\n")[0]
-    return "the gradient of" in line, bool(_LATER_CALL.search(line)), (form := _FORMS.search(line)) and form[0]
+    return (failure.gradient, failure.later, failure.kind) if (failure := result.failure) else ()
 
 
 @dataclass(frozen=True)

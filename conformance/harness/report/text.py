@@ -3,17 +3,16 @@
 import re
 import textwrap
 
+from conformance.harness.core.failure import Kind, without_details
 from conformance.harness.core.verdicts import Score, Verdict
 from conformance.harness.report.report import Cause, Report, Result, operator_score
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-ACCEPTED = "was accepted, but eager PyTorch rejects it"
-_KINDS_OF_WRONG = {
-    "differs in NaN or infinity": "NaN or infinity is in other places.",
-    ACCEPTED: "An input that eager PyTorch rejects is accepted.",
+_GISTS = {
+    Kind.NONFINITE: "NaN or infinity is in other places.",
+    Kind.ACCEPTED: "An input that eager PyTorch rejects is accepted.",
+    Kind.MEMORY: "It writes to an input, or a result shares its memory.",
 }
-_SCRATCH = re.compile(r"""[^\s'"]*[/\\](?:rnn-conformance-|tmp)\w{8}[/\\][^\s'"]*""")
-_NODE = re.compile(r"""\bnode_\w+|(?<=["'])(?:node|/[\w/.]+)(?=["'])""")
 
 
 def printable(text: str) -> str:
@@ -53,17 +52,13 @@ def known_reason(result: Result) -> str | None:
 
 
 def gist(result: Result) -> str:
-    """The first line of its message, without its numbers. That of wrong values would say no more than this."""
-    if result.verdict == Verdict.WRONG and result.error is not None:
-        return f"The {'gradients' if 'the gradient of' in result.message else 'values'} are off."
-    line = result.message.partition("\n")[0]
-    return next((words for sign, words in _KINDS_OF_WRONG.items() if sign in line), without_numbers(line))
-
-
-def without_numbers(message: str) -> str:
-    """Its first line, also without temporary paths and the names that an exporter gave to nodes."""
-    line = _NODE.sub("NODE", _SCRATCH.sub("FILE", message.partition("\n")[0]))
-    return printable(re.sub(r"(?<![^\W_])(?<!\.)-?\d[\d.e+]*", "N", line))
+    """What all results that fail in the same way have in common, in a sentence."""
+    if (failure := result.failure) is None or result.verdict == Verdict.BLOCKED:
+        wrong_values = result.verdict == Verdict.WRONG and result.error is not None
+        return "The values are off." if wrong_values else printable(without_details(result.message))
+    if failure.kind == Kind.VALUES:
+        return f"The {'gradients' if failure.gradient else 'values'} are off."
+    return _GISTS.get(failure.kind) or printable(without_details(failure.text))
 
 
 def cause_line(cause: Cause) -> str:

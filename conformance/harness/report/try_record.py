@@ -23,6 +23,7 @@ class CaseFacts(BaseModel):
 
 class ModelFacts(BaseModel):
     cases: dict[str, CaseFacts] = {}
+    missing: dict[str, str] = Field(default={}, description="Why the model lacks each other case.")
     notes: list[str] = []
     refusal: str | None = None
     mistake: bool = Field(default=False, description="Whether it would be refused on any build of torch.")

@@ -1,1 +1,1 @@
-"""Files, processes, imports, and the one module that touches private torch API."""
+"""Files, processes and imports."""

@@ -9,7 +9,7 @@ from conformance.harness.cases.case import Case
 from conformance.harness.cases.check import check_result
 from conformance.harness.cases.oracle import Oracle
 from conformance.harness.cases.relu_margin import away_from_kinks
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.targets.built import Built
 from conformance.harness.targets.routes.base import Dims, Inputs
 from conformance.harness.targets.subject import Subject
@@ -61,7 +61,7 @@ def check_backward(
     """Hold the gradient of every input and weight that requires one to the oracle."""
     __tracebackhide__ = True
     truth = oracle.gradients(inputs, cotangents)
-    found = built.gradients(results, inputs, cotangents, oracle.sources(inputs), **options)
+    found = built.gradients(results, cotangents, oracle.sources(inputs), **options)
     check_result(found, truth)
     return found
 

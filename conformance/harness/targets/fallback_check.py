@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from conformance.harness.cases.check import check_result
 from conformance.harness.cases.oracle import Expected, Oracle, widen
 from conformance.harness.cases.relu_margin import away_from_kinks
-from conformance.harness.cases.trees import leaves, mapped, outline, replicas
 from conformance.harness.core.failure import Mismatch, require
+from conformance.harness.core.values import leaves, outline
+from conformance.harness.pytorch.tensors import mapped, replicas
 from conformance.harness.targets.built import Built, MadeCall
 from conformance.harness.targets.routes import profiling
 from conformance.harness.targets.routes.base import Inputs
@@ -21,7 +22,7 @@ from conformance.harness.targets.routes.base import Inputs
 _CONTEXT = "in a later call, which shows who ran the RNN"
 
 
-def left_to_pytorch(built: Built) -> list[str]:
+def operators_left_to_pytorch(built: Built) -> list[str]:
     """The operators with which PyTorch does the RNN's arithmetic in a warm call of any kind."""
     oracle = next((call.oracle for call in reversed(built.calls) if call.oracle), None)
     # A requirement takes a new oracle when it changes the model, which earlier inputs may no longer suit.
@@ -53,10 +54,8 @@ class _Repetition:
             inputs = away_from_kinks(self._oracle, self._other_inputs, self._oracle.dtype)
         else:
             inputs = self._other_inputs()
-        built.observer.calling(inputs)
         given = replicas(inputs)
-        results, work = profiling.arithmetic(lambda: built.run(given))
-        built.observer.returned(results)
+        results, work = profiling.arithmetic(lambda: built.repeat(given))
         if self._oracle:
             check_result(results, self._oracle.account_for(results, inputs), _CONTEXT)
         else:
@@ -69,10 +68,7 @@ class _Repetition:
         return profiling.excess(work, allowance)
 
     def _run(self, inputs: Inputs) -> Any:
-        self._built.observer.calling(inputs)
-        results = self._built.run(replicas(inputs))
-        self._built.observer.returned(results)
-        return results
+        return self._built.repeat(replicas(inputs))
 
     def _other_inputs(self) -> Inputs:
         """Of the same kind and size: numbers change their signs at random, and tokens their places. Lengths stay."""
@@ -126,8 +122,6 @@ class _Repetition:
             for end in leaves(results)
         ]
         built, cotangents, names = self._built, oracle.decided(drawn), oracle.sources(inputs)
-        built.observer.differentiating(results, cotangents, names, False)
-        found, work = profiling.arithmetic(lambda: built.run_backward(results, inputs, cotangents, names))
-        built.observer.returned(found)
+        found, work = profiling.arithmetic(lambda: built.gradients(results, cotangents, names, counted=False))
         check_result(found, oracle.gradients(inputs, cotangents), _CONTEXT)
         return work

@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from conformance.harness.cases.case import Case, Tier
+from conformance.harness.cases.axes import ACTIONS
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.cover import program_case
-from conformance.harness.cases.grammar import ACTIONS, Recipe
+from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.program_text import listing
 from conformance.harness.cases.strategies import UNHURRIED
-from conformance.harness.core.failure import Outcome
+from conformance.harness.core.failure import Outcome, same_failure
+from conformance.harness.core.needs import Tier
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.report.editions import PROGRAMS
 from conformance.harness.targets.programs import ProgramRun
@@ -60,24 +62,24 @@ class _Search:
         if self._shrinks < 0:
             raise _Enough
         torch.compiler.reset()
-        self._target.builds.clear()
+        self._target.start_again()
         return self._case.but(config=recipe.config, id=PROGRAMS + recipe.label)
 
     @contextmanager
     def trying(self, drawn: Callable[[], Recipe], shown: bool = True) -> Iterator[None]:
-        """Shrinking must not slide from one verdict into another."""
+        """Shrinking must not slide from one failure into another."""
         try:
             yield
         except Outcome as outcome:
             label = (recipe := drawn()).label
             told = f"{PROGRAMS}{label}:\n{listing(recipe)}" if shown else recipe.config.label
-            outcome.message += f"\nwith {told}"
+            outcome.failure = replace(outcome.failure, text=f"{outcome.failure.text}\nwith {told}")
             outcome.axes = program_case(label).axes if shown else {}
             # What PyTorch cannot hand to a vendor would end the search before it reached any fault of the vendor's.
-            withheld = self._target.target.controls and outcome.stage in _BEFORE_A_VENDOR
+            withheld = self._target.target.controls and outcome.failure.stage in _BEFORE_A_VENDOR
             if withheld or not outcome.verdict.counts_against:
                 self._passed_over = self._passed_over or outcome
-            elif outcome.verdict == (self._smallest or outcome).verdict:
+            elif same_failure(outcome.failure, (self._smallest or outcome).failure):
                 self._smallest = outcome
                 raise _Failed from None
 
@@ -121,13 +123,13 @@ def for_all_scripts(case: Case, target: Subject, recipes: st.SearchStrategy[Reci
 
     @seed(case.entropy)
     class Scripts(RuleBasedStateMachine):
-        player: ProgramRun | None = None  # while its steps succeed
+        program: ProgramRun | None = None  # while its steps succeed
 
         @initialize(recipe=recipes)
         def start(self, recipe: Recipe) -> None:
             self.recipe = replace(recipe, actions="")
             with search.trying(lambda: recipe):
-                self.player = ProgramRun(search.case_for(recipe), target, recipe)
+                self.program = ProgramRun(search.case_for(recipe), target, recipe)
             self.act("l")
 
         @rule(letter=st.sampled_from(ACTIONS))
@@ -135,16 +137,16 @@ def for_all_scripts(case: Case, target: Subject, recipes: st.SearchStrategy[Reci
             self.act(letter)
 
         def act(self, letter: str) -> None:
-            if player := self.player:
-                self.player, self.recipe = None, replace(self.recipe, actions=self.recipe.actions + letter)
+            if program := self.program:
+                self.program, self.recipe = None, replace(self.recipe, actions=self.recipe.actions + letter)
                 with search.trying(lambda: self.recipe):
-                    player.act(letter)
-                    self.player = player
+                    program.act(letter)
+                    self.program = program
 
         def teardown(self) -> None:
-            if self.player:
+            if self.program:
                 with search.trying(lambda: self.recipe):
-                    self.player.finish()
+                    self.program.finish()
                     search.vouch()
 
     search.conclude(lambda: run_state_machine_as_test(Scripts, settings=search.settings))

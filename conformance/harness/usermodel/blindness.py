@@ -8,7 +8,7 @@ import numpy as np
 from conformance.harness.cases.check import true_arrays
 from conformance.harness.cases.config import dtype_name
 from conformance.harness.cases.oracle import Expected
-from conformance.harness.core.compare import Array, OwnScale, Tolerance, compare
+from conformance.harness.core.compare import Array, Tolerance, agree
 
 _CLEARLY = 2  # times its limit, so that a broken target's own rounding cannot bring it back within
 
@@ -38,8 +38,4 @@ def _shuffled(values: np.ndarray) -> np.ndarray:
 
 def _agree(found: Sequence[Array], truth: Expected) -> bool:
     usual = Tolerance.of(dtype_name(truth.dtype), gradients=truth.gradients)
-    wanted = [
-        replace(true, own_scales=[OwnScale(at, _CLEARLY * low, _CLEARLY * high) for at, low, high in true.own_scales])
-        for true in true_arrays(truth)
-    ]
-    return not compare([""] * len(found), found, wanted, replace(usual, limit=_CLEARLY * usual.limit)).faults
+    return agree(found, true_arrays(truth), usual, _CLEARLY)

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.config import DTYPES
 from conformance.harness.cases.reference_model import duplicate
-from conformance.harness.cases.trees import leaves
-from conformance.harness.core.failure import Outcome, in_target
-from conformance.harness.core.verdicts import Stage, Verdict
+from conformance.harness.core.adapter import DTYPE_NAMES
+from conformance.harness.core.failure import Kind, failed, in_target
+from conformance.harness.core.values import leaves
+from conformance.harness.core.verdicts import Stage
 from conformance.harness.targets.built import Built
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.targets.routes.graphs import expecting_rnn
@@ -25,8 +26,8 @@ def building(case: Case, target: Subject, prepared: PreparedModel) -> Iterator[t
     """The build, and a new oracle. The block ends with the evidence of who ran it."""
     for name in (name for name, dtype in DTYPES.items() if dtype in prepared.dtypes):
         with in_target(Stage.LOWER):
-            if reason := target.target.unsupported(case.but(config=case.config.but(precision=name))):
-                raise Outcome(Verdict.ERROR, Stage.LOWER, str(reason))
+            if reason := target.target.unsupported(DTYPE_NAMES[name], case.needs):
+                raise failed(Kind.DECLARED, Stage.LOWER, reason)
     model = duplicate(prepared.model).to(case.device)
     with expecting_rnn(prepared.seen.has_rnn_operator):
         built = target.build(model, placed(case, prepared.example), prepared.dims)

@@ -2,11 +2,13 @@
 
 import importlib
 
-from conformance.harness.cases.case import Case, Need, Tier
+from conformance.harness.cases.case import Case
+from conformance.harness.core.needs import Need, Tier
 from conformance.harness.report.try_record import case_id
 from conformance.harness.usermodel.dynamic import PreparedForSizes
 from conformance.harness.usermodel.prepared import PreparedModel
 from conformance.harness.usermodel.training import PreparedForTraining
+from conformance.harness.usermodel.user_model import UserModel
 
 PREPARATIONS: dict[str, type[PreparedModel]] = {
     "values": PreparedModel,
@@ -32,3 +34,8 @@ def model_cases(reference: str) -> list[Case]:
         )
         for name, needs in _NEEDS.items()
     ]
+
+
+def model_case(reference: str, name: str, given: UserModel) -> Case:
+    """The one with that id, with the model as its argument."""
+    return next(case for case in model_cases(reference) if case.id == name).but(arguments={"given": given})

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import torch
 
-from conformance.harness.cases.case import Case, Need
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog, find
 from conformance.harness.cases.config import Config
-from conformance.harness.core.failure import Mismatch, Outcome
+from conformance.harness.core.adapter import Target
+from conformance.harness.core.failure import Outcome, same_failure
+from conformance.harness.core.needs import Need
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.editions import DRAWN
-from conformance.harness.report.text import without_numbers
 from conformance.harness.report.try_record import Culprit
-from conformance.harness.targets.routes.base import Target
-from conformance.harness.targets.scope import expressed_by
+from conformance.harness.targets.requirement import call_requirement
 from conformance.harness.targets.subject import Subject
 from conformance.harness.usermodel.cases import PREPARATIONS
 from conformance.harness.usermodel.eager_trace import RnnCall
@@ -25,7 +25,6 @@ from conformance.harness.usermodel.user_model import UserModel
 
 _DIRECTIONS = ("forward", "reverse")
 _MOST_OF_A_TOPIC = 6
-Failure = tuple[object, ...]  # two are equal if they are failures of the same kind
 
 
 class CulpritSearch:
@@ -42,14 +41,14 @@ class CulpritSearch:
         calls = PREPARATIONS[self._case.name](self._given, self._case.generator).seen.rnns
         for name, call in calls.items():
             parts = Parts(call, getattr(self._given.model.get_submodule(name), "dropout", 0))
-            if (own := self._failure_of(parts.whole())) and own[:2] == failure[:2]:
+            if (own := self._failure_of(parts.whole())) and _alike(own, failure):
                 found = Culprit(module=name, description=repr(call.module), similar=self._similar(call, parts, own))
-                return found if call.is_cell or own[0] != Verdict.WRONG else self._narrowed(found, parts)
+                return found if call.is_cell or own.verdict != Verdict.WRONG else self._narrowed(found, parts)
         with suppress(TypeError):
             if self._failure_of(replace(self._given, model=with_linear_layers(self._given.model))) is None:
                 for name, call in calls.items():
                     only = replace(self._given, model=with_linear_layers(self._given.model, but_for=[name]))
-                    if (own := self._failure_of(only)) and own[:2] == failure[:2]:
+                    if _alike(self._failure_of(only), failure):
                         return Culprit(module=name, description=repr(call.module), alone=False)
         return None
 
@@ -59,15 +58,15 @@ class CulpritSearch:
         stacked = ((*divmod(row, directions), parts.whole(row)) for row in range(parts.config.layers * directions))
         for rows in (parts.rows(), stacked):
             for layer, direction, given in rows:
-                if (failure := self._failure_of(given)) and failure[0] == Verdict.WRONG:
+                if (failure := self._failure_of(given)) and failure.verdict == Verdict.WRONG:
                     return found.model_copy(update={"layer": layer, "direction": _DIRECTIONS[direction]})
         return found
 
-    def _similar(self, call: RnnCall, parts: Parts, failure: Failure) -> str | None:
+    def _similar(self, call: RnnCall, parts: Parts, failure: Outcome) -> str | None:
         def fails_alike(case: Case | None) -> bool:
             own = self._failure(case) if case else None
             # A large call gets no diagnosis.
-            return own is not None and (own == failure or (own[:2] == failure[:2] and not (own[2] and failure[2])))
+            return own is not None and _alike(own, failure) and len({own.diagnosis, failure.diagnosis} - {None}) < 2
 
         config = parts.config.but(dropout=0)
         if not call.is_cell and fails_alike(_drawn(config)):
@@ -85,33 +84,29 @@ class CulpritSearch:
             "rnn/dropout/": Need.GRADIENTS in self._case.needs and config.dropout,
             "rnn/gradients/": Need.GRADIENTS in self._case.needs,
         }
-        taken = [
-            c for c in catalog().values() if c.config.kind == config.kind and c.needs in expressed_by(self._target)
-        ]
+        taken = [c for c in catalog().values() if c.config.kind == config.kind and c.needs in self._target.expresses]
         for topic in (topic for topic, touched in topics.items() if touched):
             own = [case for case in taken if case.id.startswith(topic)]
             own.sort(key=lambda case: case.config.length * case.config.layers * case.config.directions)
             yield from own[:_MOST_OF_A_TOPIC]
 
-    def _failure_of(self, given: UserModel) -> Failure | None:
+    def _failure_of(self, given: UserModel) -> Outcome | None:
         return self._failure(self._case.but(arguments={"given": given}))
 
-    def _failure(self, case: Case) -> Failure | None:
+    def _failure(self, case: Case) -> Outcome | None:
         """None for a pass, and for whatever keeps the case from being tried."""
         torch.compiler.reset()
-        subject, case = Subject(self._target), case.but(seed=self._case.seed, device=self._case.device)
         try:
-            with torch.set_grad_enabled(Need.GRADIENTS in case.needs):
-                case.requirement(case, subject, **case.arguments)  # type: ignore[misc]
+            call_requirement(case.but(seed=self._case.seed, device=self._case.device), Subject(self._target), False)
         except Outcome as outcome:
-            if outcome.verdict == Verdict.WRONG:
-                return outcome.verdict, "", subject.diagnosed(outcome) if isinstance(outcome, Mismatch) else None
-            return (
-                (outcome.verdict, without_numbers(outcome.message), None) if outcome.verdict == Verdict.ERROR else None
-            )
+            return outcome if outcome.verdict in (Verdict.WRONG, Verdict.ERROR) else None
         except Exception:
             return None
         return None
+
+
+def _alike(one: Outcome | None, other: Outcome) -> bool:
+    return one is not None and same_failure(one.failure, other.failure)
 
 
 def _drawn(config: Config) -> Case | None:

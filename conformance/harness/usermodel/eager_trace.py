@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from conformance.harness.cases.config import DTYPES, Config
 from conformance.harness.cases.reference_model import duplicate, kind_of
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.targets.routes.graphs import is_rnn_operator
 

@@ -31,7 +31,8 @@ def examine(reference: str, seed: int) -> ModelFacts:
             why = str(error) if isinstance(error, Inapplicable) else f"cannot be copied and run: {describe(error)}"
             if case.name == "values":
                 return ModelFacts(refusal=f"The model of {reference} {why}")
-            facts.notes.append(f"There is no case {case.id}, since the model {why.splitlines()[0].split('. ')[0]}.")
+            facts.missing[case.id] = why.splitlines()[0].rstrip(".")
+            facts.notes.append(f"There is no case {case.id}, since the model {facts.missing[case.id]}.")
             continue
         facts.notes += [note for note in prepared.notes if note not in facts.notes]
     return facts

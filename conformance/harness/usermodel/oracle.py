@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from conformance import shims
-from conformance.harness.cases.check import as_array, tolerance
+from conformance.harness.cases.check import tolerance
 from conformance.harness.cases.config import dtype_name
-from conformance.harness.cases.oracle import Expected, Oracle, Sum, differentiate, sources, widen
+from conformance.harness.cases.oracle import Expected, Oracle, Sum, widen
 from conformance.harness.cases.packing import pack_rows, pad_rows
 from conformance.harness.cases.reference_model import duplicate, reference_model
-from conformance.harness.cases.trees import copies
 from conformance.harness.core.compare import FLOOR, OwnScale, Tolerance, compare
-from conformance.harness.system import compat
+from conformance.harness.core.values import as_array
+from conformance.harness.pytorch import compat
+from conformance.harness.pytorch.tensors import copies, differentiate, sources
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.usermodel.scales import WIDEST, own_scales
 
@@ -113,7 +114,8 @@ class ModelOracle(Oracle):
             error = max((distance(peer[place], value, own.eps) for peer in peers), default=0)
             limit, room = _MARGINS[self.dtype.itemsize] * error, max(scales) / scales[place] if gradients else 1
             self.widest = max(self.widest, limit * own.eps / room)
-            self.unsettled += [place] * (limit * own.eps > WIDEST * room)
+            if limit * own.eps > WIDEST * room:
+                self.unsettled.append(place)
             factor = min(limit / own.limit, WIDEST * room // (allowed.limit * allowed.eps))
             sums.append(Sum(factor=max(1, math.ceil(factor))))
         dtypes = [value.dtype for value in found[self._eager[0]]]
@@ -135,7 +137,7 @@ class ModelOracle(Oracle):
 
 def distance(got: Tensor, wanted: Tensor, eps: float) -> float:
     """The error in eps, as the comparison measures it, or infinity if it has no measure."""
-    comparison = compare([""], [as_array(got, torch.float64)], [as_array(wanted, torch.float64)], Tolerance(eps, 1))
+    comparison = compare([""], [as_array(got, "float64")], [as_array(wanted, "float64")], Tolerance(eps, 1))
     return comparison.error if comparison.error is not None else math.inf if comparison.faults else 0
 
 

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from conformance import shims
 from conformance.harness.cases.case import Case
-from conformance.harness.cases.check import Comparisons, as_array, check_result, comparing
+from conformance.harness.cases.check import Comparisons, check_result, comparing
 from conformance.harness.cases.oracle import Oracle
 from conformance.harness.cases.reference_model import duplicate
-from conformance.harness.cases.trees import copies
 from conformance.harness.core.errors import Unavailable, describe
 from conformance.harness.core.failure import Mismatch
+from conformance.harness.core.values import as_array
+from conformance.harness.pytorch.tensors import copies
 from conformance.harness.targets.routes.base import Dims, Inputs
 from conformance.harness.usermodel.blindness import unnoticed_fault
 from conformance.harness.usermodel.eager_trace import RnnCall, watch
@@ -192,5 +193,6 @@ def _is_right_in_eager(call: RnnCall) -> bool:
         with torch.no_grad(), comparing(Comparisons()):
             check_result(model(*inputs), Oracle(model)(*inputs))
     except Mismatch as mismatch:  # a very wide one may miss the limit narrowly
-        return mismatch.error is not None and mismatch.error < 8 * mismatch.tolerance.limit
+        error = mismatch.failure.error
+        return error is not None and error < 8 * mismatch.values.tolerance.limit
     return True

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 from conformance.harness.cases.config import Config
 from conformance.harness.cases.layers import make_cell, make_rnn
 from conformance.harness.cases.packing import Pack, Unpack, unpacked
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from conformance.harness.usermodel.eager_trace import RnnCall
 from conformance.harness.usermodel.user_model import UserModel
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.cases.trees import copies
 from conformance.harness.core.errors import describe
+from conformance.harness.pytorch.tensors import copies
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.usermodel.blindness import would_pass
 from conformance.harness.usermodel.eager_trace import watch

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from conformance.harness.core.errors import Unavailable, UsageError, describe
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 from conformance.harness.system.loading import load_object
 from conformance.harness.targets.routes.base import Dims, Inputs, Size
 from conformance.harness.usermodel.nesting import branches, path_to, tensors_in
@@ -74,7 +74,12 @@ def load(reference: str, seed: int) -> UserModel:
     model, inputs, *shapes = made
     if not isinstance(model, nn.Module):
         raise UsageError(f"{reference} must return an nn.Module first, but returns a {type(model).__name__}.")
-    given = UserModel(model, *_split(model, inputs), *shapes)
+    return checked(model, inputs, next(iter(shapes), None), reference)
+
+
+def checked(model: nn.Module, inputs: Any, shapes: Any, reference: str) -> UserModel:
+    """`reference` tells a message where they come from."""
+    given = UserModel(model, *_split(model, inputs), shapes)
     if not given.tensors:
         raise UsageError(f"The inputs of {reference} hold no tensor.")
     if any(map(nn.parameter.is_lazy, model.parameters())):

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from conformance.harness.core.errors import HarnessError, UsageError
-from conformance.harness.core.runtimes import controls_for
+from conformance.harness.core.failure import Kind
 from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.corpus.manifest import MANIFEST, SCRIPT, Manifest, Script, checksum, folder_of
 from conformance.harness.report import terminal
 from conformance.harness.report.report import Result
 from conformance.harness.runner.execution.blocked import CONTROLS
 from conformance.harness.runner.execution.child_call import call_in_child
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Job, Settled, WriteCorpus
 from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
 from conformance.harness.runner.planning.plan import make_plan
 from conformance.harness.runner.planning.settings import Settings
@@ -34,15 +34,17 @@ def write_corpus(settings: Settings, exporter: str, opset: int | None, workers: 
     out, count = settings.out.resolve(), worker_count(workers)
     _refuse_to_lose_files(out)
     ensure_writable(out.with_name(f".{out.name}.new"))
-    plan = make_plan(settings.model_copy(update={"target": [f"{CONTROLS}:{controls_for(exporter)[0]}"]}))
+    plan = make_plan(settings.model_copy(update={"target": [f"{CONTROLS}:{exporter}_in_runtime"]}))
     facts = call_in_child(_facts, [job.case for job in plan.jobs], seconds=settings.timeout)
     for job in plan.jobs:
         if job.facts:
             facts[job.case] = {"smoke": True, "dynamic": job.axes["dynamic"], **job.facts.model_dump(exclude={"axes"})}
     with interruptible(), tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         (new := Path(scratch, "new")).mkdir()
-        jobs = [job.but(transcribe=str(new), opset=opset, vendor=False, plug_ins=False) for job in plan.jobs]
-        jobs = [job.but(settled=_unreplayable(job)) for job in jobs]
+        setup, write = {"opset": opset, "vendor": False, "plug_ins": False}, WriteCorpus(corpus=str(new))
+        jobs = [
+            job.but(**setup, task=job.task if job.unavailable else _unreplayable(job) or write) for job in plan.jobs
+        ]
         progress = terminal.ProgressBar(terminal.plain_console(), len(jobs))
         with closing(progress), Scheduler(settings.forks, count) as scheduler:
             results = scheduler.run(jobs, progress.advance)
@@ -80,16 +82,16 @@ def _refuse_to_lose_files(out: Path) -> None:
             raise UsageError(f"{path} is no part of a corpus, and would be lost. Choose another folder.")
 
 
-def _unreplayable(job: Job) -> tuple[Verdict, Stage, str] | None:
+def _unreplayable(job: Job) -> Settled | None:
     drawn = job.case.startswith("rnn/properties/") and not job.case.startswith("rnn/properties/drawn-")
     reason = "it draws and shrinks its programs as it runs" if drawn else _WATCHES.get(job.axes.get("watches", ""))
-    return (Verdict.SKIPPED, Stage.CAPTURE, f"a corpus cannot hold it: {reason}") if reason else None
+    return Settled.by(Kind.SKIPPED, Stage.CAPTURE, f"a corpus cannot hold it: {reason}") if reason else None
 
 
 def _facts(cases: list[str]) -> dict[str, dict[str, Any]]:
-    from conformance.harness.cases.case import Need
     from conformance.harness.cases.catalog import find
     from conformance.harness.cases.config import dtype_name
+    from conformance.harness.core.needs import Need
     from conformance.harness.runner.planning.selection import steps_of
 
     return {

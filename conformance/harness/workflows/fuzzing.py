@@ -14,6 +14,7 @@ from hypothesis.strategies import SearchStrategy
 from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.strategies import UNHURRIED, recipes, simpler, unrecorded
 from conformance.harness.core.errors import Unavailable
+from conformance.harness.core.failure import same_failure
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.report import Result
 from conformance.harness.report.saved_case import SavedCase
@@ -40,7 +41,7 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
         search = Fuzzer(plan, isolator, recipes(**scope))
         search.run(60 * minutes, lambda: status.update(f"{len(search.tried)} tried"))
     tried, unjudged = len(search.tried), search.verdicts[Verdict.BLOCKED] + search.verdicts[Verdict.SKIPPED]
-    remark = f"; {unjudged} were blocked or skipped" * bool(unjudged)
+    remark = f"; {unjudged} were blocked or skipped" if unjudged else ""
     console.print(f"{tried} programs were tried; {search.known} failed in ways already known{remark}.")
     if (found := search.smallest) is None:
         if unjudged and unjudged == tried:
@@ -84,14 +85,15 @@ class Fuzzer:
         self.verdicts[result.verdict] += 1
         if result.verdict in (Verdict.PASS, Verdict.SKIPPED):
             return False
-        stock = self._isolator.run(job.but(shims=[])) if job.shims else result
+        stock = self._isolator.run(job.but(shims=[])) if job.setup.shims else result
         harm = stock.verdict if is_harm(stock, result, self._plan.expectations) else None
         if not harm and not self._plan.expectations.judge(result).differs:
             self.known += result.verdict.counts_against
             return False
         if not harm and not result.verdict.counts_against:
             return False
-        if self.smallest and (self.smallest.verdict, self.without_shims) != (result.verdict, harm):
+        earlier, now = self.smallest and self.smallest.failure, result.failure
+        if earlier and now and (self.without_shims != harm or not same_failure(earlier, now)):
             return False  # shrinking must not slide from one fault into another
         self.smallest, self.without_shims = result, harm
         return True

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
-from conformance.harness.cases.case import Tier
 from conformance.harness.cases.cover import read_cover
 from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.strategies import recipes, sample, simpler
+from conformance.harness.core.needs import Tier
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.editions import DRAWN, PROGRAMS
 from conformance.harness.report.expectations import Expectations

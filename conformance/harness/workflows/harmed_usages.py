@@ -4,9 +4,8 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from conformance.harness.core.errors import Unavailable
 from conformance.harness.core.verdicts import Verdict
-from conformance.harness.runner.execution.child_call import call_in_child, loading
+from conformance.harness.runner.execution.child_call import ChildEnded, call_in_child, loading
 from conformance.harness.runner.planning.settings import Settings
 
 Outcome = tuple[Verdict, str]
@@ -57,15 +56,15 @@ def _outcomes(attempts: list[Attempt], references: list[str], seconds: float) ->
     """All in one process, or if that ends early, each in its own."""
     try:
         return call_in_child(_run, attempts, references, seconds=seconds) if attempts else {}
-    except Unavailable as error:
+    except ChildEnded as error:
         if len(attempts) == 1:
-            return {attempts[0]: (Verdict.CRASH, str(error).rpartition("usage: ")[2])}
+            return {attempts[0]: (Verdict.CRASH, f"the process {error.how}")}
         return {attempt: _outcomes([attempt], references, seconds)[attempt] for attempt in attempts}
 
 
 def _run(attempts: list[Attempt], references: list[str]) -> dict[Attempt, Outcome]:
     from conformance import shims
-    from conformance.harness.system import compat
+    from conformance.harness.pytorch import compat
     from conformance.shims.usages.catalog import USAGES
 
     block, outcomes = partial(shims.applied, *shims.resolve(*references)), {}

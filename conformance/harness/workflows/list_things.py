@@ -36,7 +36,9 @@ def list_shims(references: list[str]) -> list[str]:
 
 def _availability(references: list[str], but_for: list[str]) -> dict[str, str | None]:
     from conformance.harness.runner.planning.selection import why_unavailable
-    from conformance.harness.targets.registry import BUILTIN, by_name, resolve
+    from conformance.harness.targets.adapters import by_name
+    from conformance.harness.targets.registry import resolve
+    from conformance.harness.targets.routes.builtin import BUILTIN
 
     reasons = {}
     for reference in references or [name for name in (*BUILTIN, *by_name()) if name not in but_for]:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from conformance.harness.targets.routes.base import Program, Run
+from conformance.harness.core.adapter import Run
+from conformance.harness.targets.routes.base import Program
 from conformance.harness.targets.routes.compile import CompileTarget, Recorder
 
 

@@ -40,7 +40,6 @@ class ShimTrial:
     name: str
     references: list[str]  # they turn on the shims that it needs, and last the shim itself
     names: list[str]  # of the same
-    without: list[str]  # those that stay on for comparison
     claims: bool  # one that only saves time has none
     claimed: list[Job]
     others: list[Job]
@@ -61,9 +60,8 @@ class Effect:
 
     @property
     def summary(self) -> str:
-        faults = [f"does not fix {len(self.unfixed)}"] * bool(self.unfixed)
-        faults += [f"breaks these {len(self.broken)}"] * bool(self.broken)
-        if faults:
+        wrongs = {"does not fix": self.unfixed, "breaks these": self.broken}
+        if faults := [f"{words} {len(results)}" for words, results in wrongs.items() if results]:
             return " and ".join(faults)
         if not self.claimed:
             return "none of its cases can be tested here"
@@ -123,7 +121,7 @@ def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Sh
     # By name, so that one which this torch cannot take is an error, and is not left out.
     references = [name for word in references for name in (BUILTIN if word.lower() == "all" else [word])]
     choose_shims(references)
-    asked = {shim: word for word in references for shim in expand(word)}
+    asked = {shim: shim.name if shim.name in BUILTIN else word for word in references for shim in expand(word)}
     trials = []
     for shim in asked:
         chain = shims.resolve(shim, among=list(asked))
@@ -133,7 +131,7 @@ def _trials(references: list[str], claimed: Settings, rest: Settings) -> list[Sh
             full = claimed.model_copy(update={"level": Level.FULL})
             own = [job for job in select_jobs(full, choose_targets(full)) if shim.covers(*job.key)]
         rest_of = [job for job in others if not shim.covers(*job.key)]
-        trials.append(ShimTrial(shim.name, on, names, [] if shim.bundle else on[:-1], bool(shim.claims), own, rest_of))
+        trials.append(ShimTrial(shim.name, on, names, bool(shim.claims), own, rest_of))
     return trials
 
 
@@ -146,7 +144,7 @@ def _effect(trial: ShimTrial, run_under: RunUnder) -> Effect:
         for index, (job, result) in enumerate(zip(jobs, run_under(jobs, trial.references), strict=True))
         if result.verdict != Verdict.SKIPPED and (index < len(trial.claimed) or result.verdict != Verdict.PASS)
     ]
-    without = run_under([job for job, _, _ in telling], trial.without)
+    without = run_under([job for job, _, _ in telling], trial.references[:-1])
     for (_, result, promised), before in zip(telling, without, strict=True):
         was, now = before.verdict == Verdict.PASS, result.verdict == Verdict.PASS
         effect.claimed += promised
@@ -177,7 +175,7 @@ def _does_no_harm(console: Console, inquiry: HarmSearch, programs: list[Job]) ->
     explained = [(job, inquiry.explained(job)) for job in harmed[:_SHRUNK]]
     for job, harm in {(harm.result.case, job.target): (job, harm) for job, harm in explained}.values():
         found, shims = harm.result, (f"--shim={reference}" for reference in inquiry.references)
-        rerun = shlex.join(["--target", job.reference, *shims, "--case", found.case, f"--seed={found.seed}"])
+        rerun = shlex.join(["--target", job.setup.reference, *shims, "--case", found.case, f"--seed={found.seed}"])
         lines = [found.message, f"without shims: {harm.without}", found.program, f"rerun: rnn-conformance run {rerun}"]
         console.print(printable(f"{harm.shim}: harms, at the smallest, ") + headline(found))
         console.print(printable(textwrap.indent("\n".join(filter(None, lines)), "  ")))

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from conformance.harness.cases.axes import KINDS
 from conformance.harness.cases.case import Case
-from conformance.harness.cases.config import CELL_KINDS, KINDS, Config
+from conformance.harness.cases.config import CELL_KINDS, Config
 from conformance.meta.samples import cells, gpu_libraries, layers, packing
 from conformance.meta.samples.base import Sample
 

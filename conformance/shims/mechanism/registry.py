@@ -14,6 +14,7 @@ from conformance.shims.mechanism.shim import Shim
 
 ENTRY_POINTS = "rnn_conformance.shims"
 BUILTIN = sorted(file.stem.replace("_", "-") for file in Path(__file__).parent.parent.glob("[!_]*.py"))
+ALIASES = {"rolled": ["loop", "autocast", "inductor-loops", "glue"]}  # all that keeps an RNN one loop
 _entered: list[Shim] = []
 
 
@@ -30,7 +31,7 @@ def load(reference: str) -> Shim:
         except Exception as error:  # shims reach into torch's private API
             raise Unavailable(f"The shim {reference} does not load with this torch: {describe(error)}") from error
     if ":" not in reference and reference not in available():
-        known = ["all", *available()]
+        known = ["all", *ALIASES, *available()]
         raise UsageError(
             f"Unknown shim '{reference}'.{suggestion(reference, known)} "
             f"Choose from {', '.join(known)}, or give file.py:attr."
@@ -38,7 +39,7 @@ def load(reference: str) -> Shim:
     shim = load_object(advertised(ENTRY_POINTS).get(reference, reference))
     if not isinstance(shim, Shim):
         raise UsageError(f"{reference} is a {type(shim).__name__}, not a conformance.shims.Shim.")
-    if shim.name.lower() in ["all", *BUILTIN] and (shim.name.lower() == "all" or load(shim.name) is not shim):
+    if (name := shim.name.lower()) in ["all", *ALIASES] or (name in BUILTIN and load(name) is not shim):
         raise UsageError(f"The shim {reference} is named '{shim.name}', like a built-in one. Rename it.")
     return shim
 
@@ -116,7 +117,7 @@ def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
 
 def expand(reference: str) -> list[Shim]:
     if reference.lower() != "all":
-        return [fitting(reference)]
+        return [fitting(name) for name in ALIASES.get(reference.lower(), [reference])]
     for name, reason in (reasons := left_out()).items():
         warnings.warn(f"`all` leaves out {name}. {reason}", RuntimeWarning, stacklevel=2)
     return [load(name) for name in BUILTIN if name not in reasons]

@@ -42,8 +42,6 @@ class Shim:
     needs: Sequence[str] = ()
     #: A quick look at whether this torch, without shims, has the fault.
     has_fault: Callable[[], bool] = lambda: True
-    #: Whether it is only a name for the shims that it needs. `validate` then compares it with stock PyTorch.
-    bundle: bool = False
 
     def __post_init__(self) -> None:
         _accept_one_string(self, "needs")

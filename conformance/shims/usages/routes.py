@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 
 Block = Callable[[], AbstractContextManager[Any]]
 Route = Callable[[nn.Module, Tensor, Block], Any]

@@ -5,9 +5,7 @@ import os
 import onnxruntime
 import torch
 
-from conformance import Target, compile_target, export_target, onnx_target
-from conformance.harness.cases.case import Need, Tier
-from conformance.harness.targets.routes.base import Program
+from conformance import Need, Target, Tier, compile_target, export_target, onnx_target
 
 
 def load(path):
@@ -32,7 +30,7 @@ class Subclass(Target):
     runs_on_torch = True
 
     def build(self, model, inputs):
-        return Program(model, module=model)
+        return model
 
 
 class Flawed(Target):

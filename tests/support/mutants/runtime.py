@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 
 from conformance.harness.cases.packing import Unpack
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from tests.support.honest import Kernel, Runtime
 from tests.support.mutants.registry import mutant, structural
 

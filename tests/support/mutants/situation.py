@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from conformance.harness.cases.trees import leaves
+from conformance.harness.core.values import leaves
 from tests.support.honest import Kernel, Runtime
 from tests.support.mutants.training import change_gradient
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from conformance.harness.core.errors import last_lines
+from conformance.harness.core.failure import Failure, Kind
 from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.runner.execution import child
 from conformance.harness.runner.execution.jobs import Attempt, Job, Reply
@@ -91,7 +92,7 @@ def _reply(job: Job, folder: Path, status: int | None, seconds: float) -> Reply:
     printed = last_lines(output, _PRINTED_LINES)
     if status is None:
         message = f"no result within the limit of {job.timeout:g} s"
-        attempt = Attempt(result=job.result(Verdict.TIMEOUT, stage, message, seconds), step=step)
+        attempt = Attempt(result=job.result(Failure(Kind.TIMEOUT, stage, message, step=step), seconds))
     elif (folder / child.REPLY).exists():
         try:
             reply = Reply.model_validate_json((folder / child.REPLY).read_bytes())
@@ -101,11 +102,11 @@ def _reply(job: Job, folder: Path, status: int | None, seconds: float) -> Reply:
             return reply
         attempt = reply.attempt
     else:
-        details = [] if job.vendor else printed[-1:] if fatal else printed
+        details = [] if job.setup.vendor else printed[-1:] if fatal else printed
         details += last_lines(fatal + trace, _TAIL_BYTES)[:_TRACE_LINES]
         message = "\n".join([f"the process {ending(status)}", *details])
-        attempt = Attempt(result=job.result(Verdict.CRASH, stage, message, seconds), step=step)
+        attempt = Attempt(result=job.result(Failure(Kind.CRASH, stage, message, step=step), seconds))
     attempt.target_ran = any(name in (Stage.LOWER, Stage.RUN) for name, _ in reached)
-    if job.vendor and attempt.result.verdict.counts_against and stage not in (Stage.EXPORT, Stage.VALIDATE):
+    if job.setup.vendor and attempt.result.verdict.counts_against and stage not in (Stage.EXPORT, Stage.VALIDATE):
         attempt.printed = printed
     return Reply(attempt=attempt)

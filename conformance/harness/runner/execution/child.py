@@ -14,7 +14,7 @@ from conformance.harness.core.devices import AUTOLOAD
 from conformance.harness.core.errors import HarnessError, UsageError
 from conformance.harness.core.failure import stages
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.runner.execution.jobs import Job, Reply
+from conformance.harness.runner.execution.jobs import Job, Replay, Reply
 from conformance.harness.system.processes import die_first, die_with_parent
 
 JOB, STAGES, OUTPUT, REPLY, TEMPORARY = "job.json", "stages", "output", "reply.json", "tmp"
@@ -53,21 +53,21 @@ def _prepare(folder: Path, job: Job) -> None:
     faulthandler.enable(all_threads=False)
     tempfile.tempdir = os.environ["TMPDIR"] = str(folder / TEMPORARY)
     stages.listener = _StageLog(folder)
-    if not job.sees_gpus:  # or Dynamo would spend a second on starting a GPU that is never used
+    if not job.setup.sees_gpus:  # or Dynamo would spend a second on starting a GPU that is never used
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def _reply(folder: Path) -> Reply:
     job = Job.model_validate_json((folder / JOB).read_bytes())
     _prepare(folder, job)
-    if job.corpus:
+    if isinstance(job.task, Replay):
         from conformance.harness.runner.execution.corpus_jobs import replay
 
         return Reply(attempt=replay(job)[0])
+    from conformance.harness.pytorch import compat
     from conformance.harness.runner.execution.execute import execute
-    from conformance.harness.system import compat
 
-    if job.plug_ins:
+    if job.setup.plug_ins:
         os.environ[AUTOLOAD] = "1"
         compat.load_device_plug_ins()
     return Reply(attempt=execute(job)[0])

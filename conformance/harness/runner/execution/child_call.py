@@ -28,6 +28,12 @@ _LEAST_SECONDS = 30
 _board: IO[bytes] | None = None  # in the other process
 
 
+class ChildEnded(Unavailable):
+    """The process gave no answer. `how` completes "the process ..."."""
+
+    how = ""
+
+
 def call_in_child(function: Callable[..., Answer], *arguments: Any, seconds: float = 300) -> Answer:
     """What the function returns or raises there. Each `loading` block in it may take `seconds`, and at least 30."""
     try:
@@ -80,7 +86,9 @@ def _ask(call: object, seconds: float) -> Any:
     what = data.decode() if kind == _LOADING else "torch and the suite"
     how = f"had not finished after {seconds:g} s" if finished.status is None else finished.ending
     printed = [f"printed: {line}" for line in last_lines(finished.output)]
-    raise Unavailable("\n".join([f"Cannot import {what}: the process {how}.", *printed]))
+    error = ChildEnded("\n".join([f"Cannot import {what}: the process {how}.", *printed]))
+    error.how = how
+    raise error
 
 
 def _stalled(board: IO[bytes], seconds: float) -> bool:

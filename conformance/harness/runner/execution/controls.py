@@ -6,8 +6,8 @@ An ONNX file has two, ONNX Runtime and an evaluator of the specification, so tha
 from typing import Any
 
 from conformance.evidence import load_in_onnx_runtime
+from conformance.harness.core.adapter import Run, Target
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
-from conformance.harness.targets.routes.base import Run, Target
 from conformance.harness.targets.routes.compile import CompileTarget
 from conformance.harness.targets.routes.export import VendorExport
 from conformance.harness.targets.routes.onnx import OnnxTarget
@@ -22,7 +22,7 @@ def _as_exported(program: Any, example_inputs: Any) -> Run:
     return program.module()
 
 
-dynamo = _control(CompileTarget("control", "eager"))
+compile = _control(CompileTarget("control", "eager"))
 export = _control(VendorExport("control", _as_exported))
 dynamo_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime))
 legacy_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime, "legacy"))

@@ -3,22 +3,38 @@
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from conformance.evidence import load_in_onnx_runtime, watching_sessions
-from conformance.harness.core.failure import Outcome, in_target, stages
-from conformance.harness.core.runtimes import load_with
-from conformance.harness.core.verdicts import Stage, Verdict
-from conformance.harness.corpus.adapters import Runtime, find_runtime
-from conformance.harness.corpus.manifest import MODEL, SCRIPT, Script, folder_of
-from conformance.harness.corpus.replay import Replay, Run
+from conformance.harness.core.adapter import Adapter, onnx_target
+from conformance.harness.core.diagnosis import diagnose
+from conformance.harness.core.errors import UsageError
+from conformance.harness.core.failure import Mismatch, Outcome, left_to_pytorch, stages
+from conformance.harness.core.player import OnArrays, Player, require_evidence
+from conformance.harness.core.trace import Call, Load
+from conformance.harness.corpus.manifest import SCRIPT, Script, folder_of
+from conformance.harness.corpus.steps import StoredTrace
 from conformance.harness.corpus.supplied import load_supplied
-from conformance.harness.corpus.tensors import read_tensor
 from conformance.harness.runner.execution.attempts import attempted
 from conformance.harness.runner.execution.blocked import CONTROLS
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
-from conformance.harness.runner.execution.jobs import Attempt, Job
+from conformance.harness.runner.execution.jobs import Attempt, Job, Replay
+from conformance.harness.targets.adapters import find_adapter
+
+BUILTIN = {"onnx": "dynamo", "onnx-legacy": "legacy"}  # with their exporters
+
+
+def find_runtime(reference: str) -> Adapter:
+    if reference.lower() in BUILTIN:
+        return onnx_target(reference.lower(), load_in_onnx_runtime, BUILTIN[reference.lower()])
+    if reference.startswith(CONTROLS):
+        return onnx_target("control", load_in_onnx_runtime if reference.endswith("_in_runtime") else load_in_evaluator)
+    adapter = Adapter.of(find_adapter(reference, BUILTIN))
+    if not adapter.route or adapter.route.kind != "onnx":
+        raise UsageError(f"{reference} does not come from onnx_target, and a corpus holds only ONNX files.")
+    return adapter
 
 
 def replay(job: Job) -> tuple[Attempt, Outcome | None]:
@@ -26,42 +42,38 @@ def replay(job: Job) -> tuple[Attempt, Outcome | None]:
 
 
 def _run(job: Job) -> tuple[float, int] | None:
-    corpus = Path(str(job.corpus)).resolve()
+    assert isinstance(job.task, Replay)
+    corpus = Path(job.task.corpus).resolve()
     script = Script.read(corpus / folder_of(job.case) / SCRIPT)
-    if job.supplied:
-        (played := Replay(corpus, script, partial(load_supplied, corpus, Path(job.supplied), script), None)).play()
-        return played.closest
     with watching_sessions() as lost_provider, tempfile.TemporaryDirectory() as scratch:
-        runtime = _runtime(job.reference)
+        if job.task.results:
+            adapter = onnx_target(job.target, partial(load_supplied, corpus, Path(job.task.results), script))
+        else:
+            adapter = find_runtime(job.setup.reference)
 
-        def load(number: int) -> Run:
+        def load(step: Load) -> OnArrays:
             """From a copy, since a runtime may write beside its file."""
-            model = script.models[number]
-            (folder := Path(scratch, str(number))).mkdir()
-            path = shutil.copyfile(corpus / model.folder / MODEL, folder / MODEL)
-            example = [corpus / model.folder / f"example_{place}.pb" for place in range(model.inputs)]
-            return load_with(runtime.load, path, runtime.options | job.options, lambda: [*map(read_tensor, example)])
+            (folder := Path(scratch, step.artifact.parent.name)).mkdir()
+            return OnArrays.load(adapter, replace(step, artifact=shutil.copy(step.artifact, folder)), job.setup.options)
 
-        (played := Replay(corpus, script, load, runtime.precision, runtime.accumulator)).play()
+        player, stored = Player(load), StoredTrace(corpus, script, adapter)
+        try:
+            for step in stored.steps():
+                player.play(step)
+        except Mismatch as mismatch:
+            mismatch.diagnosis = diagnose(mismatch, stored.mistaken())
+            raise
         stages.step += 1
-        with in_target(Stage.RUN):
-            reason = _left_to_pytorch(runtime, played) or (runtime.evidence and runtime.evidence()) or lost_provider()
-        if reason:
-            raise Outcome(Verdict.FALLBACK, Stage.RUN, str(reason))
-    return played.closest
+        if sys.modules.get("torch") and not adapter.runs_on_torch and not job.task.results:
+            _require_no_arithmetic(player)
+        require_evidence(adapter.evidence, lost_provider)
+    return player.closest
 
 
-def _runtime(reference: str) -> Runtime:
-    if reference.startswith(CONTROLS):
-        return Runtime("control", load_in_onnx_runtime if reference.endswith("_in_runtime") else load_in_evaluator)
-    return find_runtime(reference)
-
-
-def _left_to_pytorch(runtime: Runtime, played: Replay) -> str | None:
+def _require_no_arithmetic(player: Player) -> None:
     """With no model to tell an RNN's arithmetic from the rest, PyTorch may do none."""
-    if runtime.runs_on_torch or not sys.modules.get("torch"):
-        return None
     from conformance.harness.targets.routes.profiling import arithmetic
 
-    names = sorted(name for _, name in arithmetic(lambda: played.call(0))[1])
-    return f"PyTorch still ran {', '.join(names)}" if names else None
+    first = next(step for step in player.steps if isinstance(step, Call))
+    if work := arithmetic(lambda: player.play(first, counted=False))[1]:
+        raise left_to_pytorch(sorted(name for _, name in work))

@@ -12,7 +12,7 @@ from conformance.harness.core.errors import HarnessError, UsageError
 from conformance.harness.report.report import Result
 from conformance.harness.report.text import headline, printable
 from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Job, Replay
 from conformance.harness.runner.execution.scheduler import Finished
 
 
@@ -27,7 +27,7 @@ def execute_here(job: Job, folder: Path) -> tuple[Result, BaseException | None]:
         return result, None
     os.environ.update(CASE_ENVIRONMENT)  # for good: restoring it would undo what an adapter set at its one import
     with chdir(folder):  # an adapter may change it
-        if job.corpus:
+        if isinstance(job.task, Replay):
             from conformance.harness.runner.execution.corpus_jobs import replay as execute
         else:
             from conformance.harness.runner.execution.execute import execute

@@ -1,9 +1,10 @@
 """One case on one target, and its reply, as they travel between processes."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from conformance.harness.core.failure import Failure, Kind
 from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.report.editions import profile_of
 from conformance.harness.report.report import Result
@@ -12,37 +13,88 @@ from conformance.harness.report.try_record import CaseFacts
 Key = tuple[str, str]  # a case and a target
 
 
-class Job(BaseModel):
-    case: str
-    target: str
-    reference: str  # how another process finds the target
+class Run(BaseModel):
+    """Give the case its verdict."""
+
+    do: Literal["run"] = "run"
+
+
+class Settled(BaseModel):
+    """Nothing runs: the target is unavailable, has declared that it lacks this, or the corpus has left it out."""
+
+    do: Literal["settled"] = "settled"
+    verdict: Verdict
+    failure: Failure
+
+    @classmethod
+    def by(cls, kind: Kind, stage: Stage, reason: str) -> "Settled":
+        return cls(verdict=kind.verdict, failure=Failure(kind, stage, reason))
+
+
+class Record(BaseModel):
+    """Run the case, and save its trace for a bug report."""
+
+    do: Literal["record"] = "record"
+    folder: str
+
+
+class WriteCorpus(BaseModel):
+    do: Literal["write"] = "write"
+    corpus: str
+
+
+class Replay(BaseModel):
+    """Play the case from a corpus, without torch. `results` that were made elsewhere take the place of a runtime."""
+
+    do: Literal["replay"] = "replay"
+    corpus: str
+    results: str | None = None
+
+
+class Ask(BaseModel):
+    """Find out about a user's model. Its facts or its culprit go into the file `answer`."""
+
+    do: Literal["facts", "culprit", "without-rnns"]
+    answer: str = ""
+
+
+Task = Annotated[Run | Settled | Record | WriteCorpus | Replay | Ask, Field(discriminator="do")]
+
+
+class Setup(BaseModel):
+    """How a process gets the target ready. The jobs of one target share it."""
+
+    reference: str
     vendor: bool = False  # whether that is any but a built-in target or a control
     plug_ins: bool = False  # whether the installed device plug-ins are loaded
     warm_up: str | None = None  # the built-in target whose warm-up serves this one
     preload: list[str] = []  # the vendor's modules that are imported after that
     opset: int | None = None  # in which an ONNX target and its controls export
-    axes: dict[str, Any] = {}
-    program: str | None = None  # the source of a generated one
-    scored: bool = True
-    cost: float = 0
-    unavailable: str | None = None
-    unsupported: str | None = None
-    settled: tuple[Verdict, Stage, str] | None = None  # how it ends, if its corpus has left it out
-    record: str | None = None  # a folder in which to save the model and its calls
-    transcribe: str | None = None  # a corpus to write the case into, in place of running it
-    corpus: str | None = None  # a corpus to replay it from, without torch
-    supplied: str | None = None  # results for that corpus, which take the place of a runtime
-    model: str | None = None  # the user's function, for one of its cases
-    facts: CaseFacts | None = None  # about that case
-    inquiry: Literal["facts", "culprit", "stand-ins"] | None = None  # what is asked of the model, if not its verdict
-    answer: str | None = None  # the file for that
     controls: list[str] = []
     options: dict[str, Any] = {}
     shims: list[str] = []
-    claimed: bool = False  # whether one of those shims promises a pass
     device: str = "cpu"
+
+    @property
+    def sees_gpus(self) -> bool:
+        """A vendor's runtime may use one whatever the device of the tensors."""
+        return self.vendor or self.device != "cpu"
+
+
+class Job(BaseModel):
+    case: str
+    target: str
+    setup: Setup
+    task: Task = Run()
     seed: int = 0
     timeout: float = 300
+    cost: float = 0
+    axes: dict[str, Any] = {}
+    scored: bool = True
+    claimed: bool = False  # whether one of the shims promises a pass
+    program: str | None = None  # the source of a generated one
+    model: str | None = None  # the user's function, for one of its cases
+    facts: CaseFacts | None = None  # about that case
 
     @property
     def key(self) -> Key:
@@ -51,58 +103,47 @@ class Job(BaseModel):
     @property
     def route(self) -> str:
         """The built-in target, or for a vendor's the one that shares PyTorch's half with it."""
-        if not self.vendor:
+        if not self.setup.vendor:
             return self.target
-        return "export" if self.warm_up == "export-core" else self.warm_up or self.target
+        return "export" if self.setup.warm_up == "export-core" else self.setup.warm_up or self.target
 
     @property
-    def sees_gpus(self) -> bool:
-        """A vendor's runtime may use one whatever the device of the tensors."""
-        return self.vendor or self.device != "cpu"
+    def unavailable(self) -> str | None:
+        """Why it is skipped without being run, if it is."""
+        task = self.task
+        return task.failure.text if isinstance(task, Settled) and task.verdict == Verdict.SKIPPED else None
 
     def but(self, **changes: Any) -> "Job":
-        return self.model_copy(update=changes)
+        """With other values for fields of the job or of its setup."""
+        setup = {name: changes.pop(name) for name in Setup.model_fields if name in changes}
+        if unknown := changes.keys() - Job.model_fields.keys():
+            raise TypeError(f"a job has no {', '.join(unknown)}")
+        return self.model_copy(update={"setup": self.setup.model_copy(update=setup), **changes})
 
-    def result(self, verdict: Verdict, stage: Stage, message: str, seconds: float = 0, **measured: Any) -> Result:
-        return Result(
-            **self.model_dump(include={"case", "target", "scored", "seed", "axes"}),
-            profile=profile_of(self.case),
-            verdict=verdict,
-            stage=stage,
-            message=message.encode(errors="backslashreplace").decode(),
-            seconds=round(seconds, 3),
-            program=self.program if Verdict(verdict).counts_against and not self.unsupported else None,
-            **measured,
-        )
+    def result(self, failure: Failure | None, seconds: float = 0, **more: Any) -> Result:
+        """Without a failure, a pass."""
+        facts: dict[str, Any] = {"verdict": Verdict.PASS, "stage": Stage.COMPARE, "message": ""}
+        if failure:
+            facts = {name: getattr(failure, name) for name in ("verdict", "stage", "message", "error", "limit")}
+            facts["program"] = (
+                self.program if failure.verdict.counts_against and failure.kind != Kind.DECLARED else None
+            )
+        own = self.model_dump(include={"case", "target", "scored", "seed", "axes"})
+        return Result(**own, **facts | more, failure=failure, profile=profile_of(self.case), seconds=round(seconds, 3))
 
     def static_result(self) -> Result | None:
         """Its result, if that is known without running it."""
-        if self.unavailable:
-            return self.result(Verdict.SKIPPED, Stage.CAPTURE, self.unavailable)
-        if self.unsupported:
-            return self.result(Verdict.ERROR, Stage.LOWER, self.unsupported)
-        return self.result(*self.settled) if self.settled else None
-
-
-class WrongValues(BaseModel):
-    """The results that failed a comparison, and the tolerance that they were held to."""
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    arrays: list[tuple[str, bytes]]  # each dtype's name, with the values in NumPy's file format
-    growths: dict[int, int] = {}  # the factor on the limit, by place
-    own_scales: list[list[tuple[float, float, float]]] = []
-    eps: float
-    limit: int
+        return self.result(self.task.failure, verdict=self.task.verdict) if isinstance(self.task, Settled) else None
 
 
 class Attempt(BaseModel):
     """How one process ended a job, with all that is needed to tell whether another one met the same fault."""
 
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     result: Result
-    step: int = 0  # the build, call or backward pass at which it ended
     target_ran: bool = True  # whether anything but PyTorch's exporter had been called by then
-    values: WrongValues | None = None
+    values: bytes | None = None  # the wrong ones, pickled, since the processes between here and the run have no NumPy
     printed: list[str] = []  # the last lines, but for those of PyTorch's exporter
 
 

@@ -39,7 +39,7 @@ class Backlog:
         self._warmed = set(warmed)
         self._waiting: dict[str | None, list[Job]] = defaultdict(list)
         for job in sorted(jobs, key=lambda job: -job.cost)[::-1]:
-            self._waiting[job.warm_up].append(job)
+            self._waiting[job.setup.warm_up].append(job)
         self._workers: Counter[str | None] = Counter()
         self._lock = threading.Lock()
 
@@ -96,7 +96,7 @@ class Scheduler:
             for job in backlog.for_one_worker(self._warm[isolator]):
                 if self._ended:
                     return
-                self._warm[isolator].add(job.warm_up)
+                self._warm[isolator].add(job.setup.warm_up)
                 try:
                     finished.put((job, isolator.run(job)))
                 except Exception as error:

@@ -46,7 +46,7 @@ class Branch:
         names = [*lineage(job), _WATCHER]
         if self.depth < len(names):
             return self._pass_on(job, names[self.depth])
-        forks = self.gpu_usable or not job.sees_gpus
+        forks = self.gpu_usable or not job.setup.sees_gpus
         return run_in_child(job, self.scratch, self._fork if forks else None, self.on_tick)
 
     def _pass_on(self, job: Job, name: str) -> Reply:

@@ -9,7 +9,7 @@ from random import Random
 
 from conformance import shims
 from conformance.harness.report.editions import listed
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Job, Replay
 from conformance.harness.system.loading import import_all
 from conformance.harness.system.processes import gather_pages
 
@@ -27,13 +27,13 @@ _BUILDS_ON = {
 
 def lineage(job: Job) -> list[str]:
     """The warm-ups that the job's process inherits, in order. They depend on that job alone, never on earlier ones."""
-    own = [_IMPORT + " ".join(job.preload)] * bool(job.preload)
-    if job.corpus:
+    own = [_IMPORT + " ".join(job.setup.preload)] if job.setup.preload else []
+    if isinstance(job.task, Replay):
         return [_IMPORT + " ".join(_FOR_A_CORPUS), *own]
-    names = [job.warm_up or _SUITE]
+    names = [job.setup.warm_up or _SUITE]
     while names[0] != _SUITE:
         names.insert(0, _BUILDS_ON.get(names[0], "compile"))
-    return names + [_SHIMS] * bool(job.shims) + own
+    return [*names, _SHIMS, *own] if job.setup.shims else names + own
 
 
 def warm_up(name: str) -> bool:
@@ -45,7 +45,7 @@ def warm_up(name: str) -> bool:
             import_all(name.removeprefix(_IMPORT).split())
         _settle()
         return True
-    from conformance.harness.system import compat
+    from conformance.harness.pytorch import compat
 
     with compat.without_accelerators():
         if name == _SUITE:
@@ -81,10 +81,10 @@ def _load_the_suite() -> None:
 def _exercise(name: str) -> None:
     import torch
 
-    from conformance.harness.system import compat
-    from conformance.harness.targets.registry import BUILTIN
+    from conformance.harness.pytorch import compat
+    from conformance.harness.targets.warm_up import warm_up_route
 
     with suppress(Exception), torch.no_grad():
-        BUILTIN[name].warm_up()
+        warm_up_route(name)
     torch.compiler.reset()
     compat.prepare_for_forks()

@@ -1,18 +1,20 @@
 """The survey of a run on a corpus, for which its manifest takes the place of the catalogue."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from conformance.harness.core import spellings
+from conformance.harness.core.adapter import Route
 from conformance.harness.core.errors import Unavailable, UsageError, suggestion
+from conformance.harness.core.failure import Kind
+from conformance.harness.core.needs import Need
 from conformance.harness.core.packages import missing_packages, this_machine, versions_of
-from conformance.harness.core.runtimes import controls_for
-from conformance.harness.core.verdicts import Level, Verdict
+from conformance.harness.core.verdicts import Level, Stage, Verdict
 from conformance.harness.corpus.manifest import MANIFEST, Entry, Included, LeftOut, Manifest, checksum, verify
 from conformance.harness.report.editions import listed
 from conformance.harness.report.globs import matches
 from conformance.harness.report.report import TargetInfo
 from conformance.harness.runner.execution.child_call import call_in_child, loading
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Job, Replay, Settled, Setup
 from conformance.harness.runner.planning.digests import Digests
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.runner.planning.survey import Survey, digests_for
@@ -48,18 +50,19 @@ def _survey(settings: Settings, corpus: Path) -> Survey:
         raise UsageError(f"{settings.supplied} is the corpus itself. Give the folder to which the runtime wrote.")
     found = Survey([], set(), manifest.environment.model_copy(deep=True), [], manifest.shims, set(listed()), Digests())
     vars(found.environment).update(this_machine(), options=settings.option_texts)
-    like = Job(case="", target="", reference="", corpus=str(corpus), seed=manifest.seed, vendor=True)
-    like = like.but(controls=controls_for(manifest.exporter), options=settings.backend_options)
+    setup = Setup(reference="", vendor=True, controls=Route("onnx", None, manifest.exporter).controls)
+    task = Replay(corpus=str(corpus), results=str(settings.supplied) if settings.supplied else None)
+    like = Job(case="", target="", setup=setup, task=task, seed=manifest.seed).but(options=settings.backend_options)
     for reference in dict.fromkeys(settings.target):
         jobs = [_job(like, entry, settings) for entry in chosen]
         if settings.supplied:
             found.targets.append(TargetInfo(name=reference, reference=reference, builtin=False))
-            found.jobs += [job.but(target=reference, supplied=str(settings.supplied)) for job in jobs]
+            found.jobs += [job.but(target=reference) for job in jobs]
         else:
             _add_runtime(found, reference, jobs, chosen, manifest)
     if len({info.name.lower() for info in found.targets}) < len(found.targets):
         raise UsageError("Two targets have one name. Rename one.")
-    found.jobs = [_blocked(job) if job.vendor else job for job in found.jobs]
+    found.jobs = [_blocked(job) if job.setup.vendor else job for job in found.jobs]
     if not manifest.filtered:
         found.whole_level = {(entry.case, info.name) for entry in entries for info in found.targets}
     found.code = digests_for(settings, found.jobs)
@@ -84,44 +87,47 @@ def _chosen(entries: list[Included | LeftOut], settings: Settings) -> list[Inclu
 def _job(like: Job, entry: Entry, settings: Settings) -> Job:
     return like.but(
         **entry.model_dump(include={"case", "axes", "scored", "program"}),
-        controls=[] if entry.axes.get("module") == "node" else like.controls,  # PyTorch has no part in it
-        settled=(entry.verdict, entry.stage, entry.reason) if isinstance(entry, LeftOut) else None,
+        controls=[] if entry.axes.get("module") == "node" else like.setup.controls,  # PyTorch has no part in it
+        task=_left_out(entry) if isinstance(entry, LeftOut) else like.task,
         cost=entry.steps + 8,
         timeout=settings.time_limit(entry.steps),
     )
 
 
+def _left_out(entry: LeftOut) -> Settled:
+    kind = next((kind for kind in Kind if kind.verdict == entry.verdict), Kind.RAISED)
+    return Settled.by(kind, entry.stage, entry.reason)
+
+
 def _blocked(job: Job) -> Job:
     """What PyTorch could not export is no fault of a vendor's."""
-    if not job.settled or job.settled[0] == Verdict.SKIPPED:
+    if not isinstance(job.task, Settled) or (failure := job.task.failure).kind in (Kind.SKIPPED, Kind.DECLARED):
         return job
-    verdict, stage, reason = job.settled
-    message = f"PyTorch fails this without {job.target} too, with {verdict} ({stage}): {reason}"
-    return job.but(settled=(Verdict.BLOCKED, stage, message))
+    context = f"PyTorch fails this without {job.target} too, with {failure.verdict} ({failure.stage})"
+    return job.but(task=Settled(verdict=Verdict.BLOCKED, failure=replace(failure, context=context)))
 
 
 def _add_runtime(
     found: Survey, reference: str, jobs: list[Job], entries: list[Included | LeftOut], manifest: Manifest
 ) -> None:
-    from conformance.harness.corpus.adapters import BUILTIN, find_runtime, spelled_out
+    from conformance.harness.runner.execution.corpus_jobs import BUILTIN, find_runtime
 
     with loading(reference):
-        runtime = find_runtime(spelled := spelled_out(reference))
-        if reason := missing_packages(runtime.extra, *runtime.requires):
+        runtime = find_runtime(reference)
+        if reason := runtime.unavailable():
             raise Unavailable(f"The target {runtime.name} cannot run here: {reason}.")
         import_all(runtime.preload)
-    builtin = spelled in BUILTIN.values()
-    declared = spellings.easing(runtime.runs_on_torch, runtime.precision, runtime.accumulator)
-    found.targets.append(TargetInfo(name=runtime.name, reference=reference, builtin=builtin, declared=declared))
+    assert runtime.route
+    builtin = reference.lower() in BUILTIN
+    found.targets.append(TargetInfo(name=runtime.name, reference=reference, builtin=builtin, declared=runtime.easing))
     found.environment.packages |= versions_of(["onnxruntime", *runtime.requires])
-    if runtime.exporter != manifest.exporter or runtime.opset not in (None, manifest.opset):
+    if runtime.route.exporter != manifest.exporter or runtime.route.opset not in (None, manifest.opset):
         opset = f"opset {manifest.opset}" if manifest.opset else "its default opset"
         found.notes.append(
             f"{runtime.name} asks for other files than these, of the {manifest.exporter} exporter in {opset}."
         )
     for job, entry in zip(jobs, entries, strict=True):
-        lacks = f"torch.{entry.dtype}" if runtime.dtypes is not None and entry.dtype not in runtime.dtypes else None
-        lacks = lacks or ("dynamic shapes" if entry.dynamic and not runtime.dynamic_shapes else None)
-        own = {"target": runtime.name, "reference": spelled, "preload": runtime.preload, "vendor": not builtin}
-        controls = [] if builtin else job.controls
-        found.jobs.append(job.but(**own, controls=controls, unsupported=lacks and f"declared unsupported: {lacks}"))
+        job = job.but(target=runtime.name, reference=reference, preload=runtime.preload, vendor=not builtin)
+        if lacks := runtime.unsupported(entry.dtype, Need.DYNAMIC if entry.dynamic else Need.NOTHING):
+            job = job.but(task=Settled.by(Kind.DECLARED, Stage.LOWER, lacks))
+        found.jobs.append(job.but(controls=[]) if builtin else job)

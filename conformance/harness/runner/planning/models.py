@@ -7,7 +7,7 @@ from pathlib import Path
 from conformance.harness.core.errors import HarnessError, Unavailable, UsageError
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.try_record import ModelFacts, case_id
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Ask, Job, Setup
 from conformance.harness.runner.execution.scheduler import Scheduler
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.runner.planning.survey import Survey, survey
@@ -35,8 +35,8 @@ def examine(settings: Settings, scheduler: Scheduler) -> Examined:
 def _examined(reference: str, settings: Settings, scheduler: Scheduler) -> ModelFacts:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "facts.json")
-        job = Job(case=case_id(reference, "values"), target="eager", reference="eager", model=reference)
-        job = job.but(inquiry="facts", answer=str(answer), seed=settings.seed, timeout=max(settings.timeout, 30))
+        job = Job(case=case_id(reference, "values"), target="eager", setup=Setup(reference="eager"), model=reference)
+        job = job.but(task=Ask(do="facts", answer=str(answer)), seed=settings.seed, timeout=max(settings.timeout, 30))
         (result,) = scheduler.run([job])
         if result.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
             raise Unavailable(f"Cannot make the model of {reference} and run it in eager PyTorch: {result.message}")
@@ -58,6 +58,6 @@ def fitted(jobs: list[Job], examined: Examined, settings: Settings) -> list[Job]
             sized = {"cost": job.cost * (0.5 + facts.steps / 16), "timeout": settings.time_limit(facts.steps)}
             found.append(job.but(axes=facts.axes[0], facts=facts, **sized))
     if not found:
-        notes = [note for facts in examined.values() for note in facts.notes if jobs[0].case in note]
-        raise UsageError(next(iter(notes), f"There is no case {jobs[0].case}, since the model has no dynamic shapes."))
+        why = examined[str(jobs[0].model)].missing.get(jobs[0].case, "has no dynamic shapes")
+        raise UsageError(f"There is no case {jobs[0].case}, since the model {why}.")
     return found

@@ -21,6 +21,7 @@ from conformance.harness.runner.planning.models import survey_with_models
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.runner.planning.survey import ShimFacts, Survey, survey
 from conformance.harness.system.files import ensure_writable
+from conformance.shims.mechanism.registry import ALIASES
 
 
 class Plan(BaseModel):
@@ -50,7 +51,7 @@ class Plan(BaseModel):
 
     def known_fault(self, job: Job, result: Result) -> Expectation | None:
         """Behind the failure of a user's model. A vendor's is PyTorch's only if it is blocked."""
-        if job.vendor and result.verdict != Verdict.BLOCKED:
+        if job.setup.vendor and result.verdict != Verdict.BLOCKED:
             return None
         return self.expectations.explaining(result, job.route, job.facts.axes if job.facts else [job.axes])
 
@@ -67,7 +68,8 @@ def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
         with Scheduler(settings.forks, 1) as scheduler:
             found = survey_with_models(settings, scheduler)
     found = found or (survey_corpus if settings.corpus else survey)(settings)
-    expectations = Expectations.load(settings.expectations, found.environment, found.shims)
+    aliases = [alias for alias, parts in ALIASES.items() if set(parts) <= set(found.shims)]
+    expectations = Expectations.load(settings.expectations, found.environment, [*found.shims, *aliases])
     jobs, whole_level, shard = found.jobs, found.whole_level, None
     if settings.shard is not None:
         shard, own = split([job.key for job in jobs], [job.cost for job in jobs], settings.shard)
@@ -75,7 +77,7 @@ def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
         whole_level = whole_level - {job.key for position, job in enumerate(jobs) if position not in own}
         jobs = [job for position, job in enumerate(jobs) if position in own]
     notes = expectations.notes if any(info.builtin for info in found.targets) else []
-    skipped = {job.target: job.unavailable for job in found.jobs if job.unavailable}
+    skipped = {job.target: job.unavailable for job in found.jobs if job.unavailable and not settings.corpus}
     report = Report(
         complete=False,
         version=__version__,

@@ -62,7 +62,7 @@ class RunRecorder:
 
     def header(self) -> list[str]:
         resumed = f"Resuming with {len(self.results)} of {len(self.plan.jobs)} verdicts"
-        return [*header(self.report), *[resumed] * self.plan.settings.resume]
+        return [*header(self.report), resumed] if self.plan.settings.resume else header(self.report)
 
     def start(self, selected: Collection[Key]) -> None:
         """From now on, no earlier report can pass for this run's. A finished one is kept until this one is."""

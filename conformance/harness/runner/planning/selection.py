@@ -4,25 +4,27 @@ import os
 from pathlib import Path
 
 from conformance import shims
-from conformance.harness.cases.case import Case, Need, Tier
+from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog, find
+from conformance.harness.cases.config import dtype_name
 from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.program_text import listing
+from conformance.harness.core.adapter import Adapter, Target
 from conformance.harness.core.devices import AUTOLOAD
 from conformance.harness.core.errors import Unavailable, UsageError, suggestion
-from conformance.harness.core.verdicts import Level
+from conformance.harness.core.failure import Kind
+from conformance.harness.core.needs import Need, Tier
+from conformance.harness.core.verdicts import Level, Stage
 from conformance.harness.report.editions import MODELS, PROGRAMS
 from conformance.harness.report.globs import is_literal, matches
 from conformance.harness.report.saved_case import SavedCase
 from conformance.harness.runner.execution.child_call import loading
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Job, Run, Settled, Setup
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.system.loading import import_all
-from conformance.harness.targets.declarations import Declarations
-from conformance.harness.targets.registry import BUILTIN, resolve
-from conformance.harness.targets.routes.base import Target
+from conformance.harness.targets.registry import resolve
+from conformance.harness.targets.routes.builtin import BUILTIN
 from conformance.harness.targets.routes.onnx import OnnxTarget
-from conformance.harness.targets.scope import expressed_by
 from conformance.harness.usermodel.cases import model_cases
 from conformance.shims.mechanism.registry import expand
 
@@ -42,7 +44,7 @@ def choose_targets(settings: Settings) -> dict[str, Target]:
         with loading(reference):
             target = resolve(reference)
             if not target.unavailable():
-                import_all(Declarations.of(target).preload)
+                import_all(Adapter.of(target).preload)
         if reason := why_unavailable(target, settings.device):
             raise Unavailable(f"The target {target.name} cannot run here: {reason}.")
         if any(other is target for other in chosen.values()):
@@ -70,7 +72,7 @@ def in_level(case: Case, tier: Tier, level: Level) -> bool:
 def level_pairs(targets: dict[str, Target], level: Level) -> list[tuple[Case, str]]:
     """The whole level, as cases with the references of their targets."""
     pairs = [(case, reference) for case in catalog().values() for reference in targets]
-    return [(c, r) for c, r in pairs if c.needs in expressed_by(targets[r]) and in_level(c, targets[r].tier, level)]
+    return [(c, r) for c, r in pairs if c.needs in targets[r].expresses and in_level(c, targets[r].tier, level)]
 
 
 def _patterns(settings: Settings) -> list[str]:
@@ -98,7 +100,7 @@ def _pairs(pattern: str, targets: dict[str, Target], settings: Settings) -> list
     if not found:
         hint = suggestion(pattern, [*catalog(), *{f"{name.rpartition('/')[0]}/*" for name in catalog()}])
         raise UsageError(f"No case matches '{pattern}'.{hint} 'rnn-conformance list cases' shows them all.")
-    pairs = [(case, reference) for case in found for reference, t in targets.items() if case.needs in expressed_by(t)]
+    pairs = [(case, reference) for case in found for reference, t in targets.items() if case.needs in t.expresses]
     names = ", ".join(target.name for target in targets.values())
     if not pairs:
         raise UsageError(f"No case that matches '{pattern}' can be expressed by {names}.")
@@ -134,9 +136,12 @@ def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
         with loading(reference):
             for case in (case for (_, other), case in pairs.items() if other == reference):
                 model = case.arguments["model"] if case.id.startswith(MODELS) else None
+                lacks = not model and target.unsupported(dtype_name(case.config.dtype), case.needs)
                 jobs[case.id, reference] = _filled(common, case, settings).but(
                     cost=_cost(case, target),
-                    unsupported=str(reason) if (reason := not model and target.unsupported(case)) else None,
+                    task=Settled.by(Kind.DECLARED, Stage.LOWER, lacks)
+                    if lacks and common.task == Run()
+                    else common.task,
                     claimed=not model and any(shim.covers(case.id, target.name) for shim in applied),
                     model=model,
                     seed=case.seed,
@@ -150,7 +155,7 @@ def _filled(job: Job, case: Case, settings: Settings) -> Job:
         case=case.id,
         axes=case.axes,
         program=listing(recipe) if (recipe := case.arguments.get("recipe")) else None,
-        controls=[] if Need.ONNX_FILE in case.needs else job.controls,  # PyTorch has no part in it
+        controls=[] if Need.ONNX_FILE in case.needs else job.setup.controls,  # PyTorch has no part in it
         scored=case.scored,
         timeout=settings.time_limit(steps_of(case)),
     )
@@ -160,23 +165,23 @@ def program_job(like: Job, recipe: Recipe, settings: Settings) -> Job:
     """Another job of that target, for a program that it supports."""
     case = find(PROGRAMS + recipe.label)
     assert case is not None
-    return _filled(like, case, settings).but(unsupported=None, claimed=False)
+    return _filled(like, case, settings).but(task=like.task if like.unavailable else Run(), claimed=False)
 
 
 def _common_job(settings: Settings, reference: str, target: Target) -> Job:
     vendor = reference not in BUILTIN
-    return Job(
-        case="",
-        target=target.name,
+    setup = Setup(
         reference=reference,
         vendor=vendor,
         plug_ins=(vendor or settings.device != "cpu") and os.environ.get(AUTOLOAD, "1") == "1",
         warm_up=target.warms_like if target.warms_like in BUILTIN else None,
-        preload=Declarations.of(target).preload,
+        preload=list(Adapter.of(target).preload),
         opset=target.opset if isinstance(target, OnnxTarget) else None,
-        unavailable=why_unavailable(target, settings.device),
         controls=list(target.controls),
         options=settings.backend_options,
         shims=settings.shim,
         device=settings.device,
     )
+    reason = why_unavailable(target, settings.device)
+    task = Settled.by(Kind.SKIPPED, Stage.CAPTURE, reason) if reason else Run()
+    return Job(case="", target=target.name, setup=setup, task=task)

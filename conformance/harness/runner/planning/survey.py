@@ -17,7 +17,6 @@ from conformance.harness.system.loading import TARGET_ENTRY_POINTS, advertised
 class ShimFacts:
     needs: list[str]
     targets: list[str]  # the globs of those on which it claims cases
-    bundle: bool = False
 
 
 @dataclass
@@ -58,9 +57,7 @@ def survey_here(settings: Settings) -> Survey:
         set(catalog()),
         digests_for(settings, jobs),
         shim_facts={
-            shim.name: ShimFacts(
-                list(shim.needs), [glob for claim in shim.claims for glob in claim.targets], shim.bundle
-            )
+            shim.name: ShimFacts(list(shim.needs), [glob for claim in shim.claims for glob in claim.targets])
             for shim in applied
         },
     )
@@ -72,4 +69,4 @@ def digests_for(settings: Settings, jobs: list[Job]) -> Digests:
     references = [known.get(name, name) for name in (*settings.target, *settings.shim, *settings.model)]
     sources = {source for name in references if (source := name.rpartition(":")[0])}
     files = {source for source in sources if source.endswith(".py")}
-    return code_digests(*map(Path, files), modules=(sources - files).union(*(job.preload for job in jobs)))
+    return code_digests(*map(Path, files), modules=(sources - files).union(*(job.setup.preload for job in jobs)))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conformance.harness.cases.trees import Flat, leaves
+from conformance.harness.core.values import Flat, leaves
 
 
 def to_array(tensor: Tensor) -> np.ndarray:

@@ -1,21 +1,16 @@
 """Routes that are split at an artifact: PyTorch exports it, and the target loads it."""
 
-from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from torch import nn
 
+from conformance.harness.core.adapter import Target
 from conformance.harness.core.failure import stages
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.targets.routes.base import Dims, Inputs, Program, Run, Target
+from conformance.harness.targets.routes.base import Dims, Inputs, Program
 
-
-class Artifact(Protocol):
-    def save(self, folder: Path) -> None:
-        """Leave a copy there, for a bug report."""
-
-
-Made = TypeVar("Made", bound=Artifact)
+Made = TypeVar("Made")
 
 
 class ArtifactRoute(Target, Generic[Made]):
@@ -30,12 +25,12 @@ class ArtifactRoute(Target, Generic[Made]):
     def load(self, artifact: Made) -> Program:
         raise NotImplementedError
 
-    def build(self, model: nn.Module, inputs: Inputs) -> Run:
+    def build(self, model: nn.Module, inputs: Inputs) -> Program:
         return self.build_dynamic(model, inputs, ())
 
-    def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
+    def build_dynamic(
+        self, model: nn.Module, inputs: Inputs, dims: Dims, exported: Callable[[Made], object] = lambda artifact: None
+    ) -> Program:
         stages.enter(Stage.EXPORT)
-        artifact = self.export(model, inputs, dims)
-        if self.artifacts:
-            artifact.save(self.artifacts)
+        exported(artifact := self.export(model, inputs, dims))
         return self.load(artifact)

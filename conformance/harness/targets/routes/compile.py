@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from conformance.harness.cases.case import Need
+from conformance.harness.core.adapter import COMPILE_NEEDS, Run, Target, checked_run
 from conformance.harness.core.failure import stages
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.system import compat
-from conformance.harness.targets.routes.base import Dims, Inputs, Program, Run, Target, checked_run
+from conformance.harness.pytorch import compat
+from conformance.harness.targets.routes.base import Dims, Inputs, Program
 from conformance.harness.targets.routes.graphs import Graph, from_fx
 
 Backend = str | Callable[..., Any]
@@ -46,7 +46,7 @@ class Recorder:
 
 
 class CompileTarget(Target):
-    expresses = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE)
+    expresses = COMPILE_NEEDS
     warms_like = "compile"
     keeps_nesting = True
 
@@ -92,14 +92,3 @@ class CompileTarget(Target):
 class Inductor(CompileTarget):
     def unavailable(self) -> str | None:
         return compat.missing_cpp_compiler()
-
-
-def compile_target(
-    name: str, backend: Backend, options: Mapping[str, Any] | None = None, **declarations: Any
-) -> Target:
-    """A target for a `torch.compile` back end, given by its registered name or as a function."""
-    if not isinstance(backend, str) and not callable(backend):
-        raise TypeError(f"backend must be a name or a function, not {type(backend).__name__}")
-    target = CompileTarget(name, backend, options).declare(**declarations)
-    target.controls = ["dynamo"]
-    return target

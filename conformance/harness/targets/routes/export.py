@@ -12,13 +12,14 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from conformance.harness.cases.case import Need
+from conformance.harness.core.adapter import EXPORT_NEEDS, Run, checked_run
 from conformance.harness.core.failure import stages
+from conformance.harness.core.needs import Need
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.arrays import flat_results
 from conformance.harness.targets.routes.artifact import ArtifactRoute
-from conformance.harness.targets.routes.base import Dims, Inputs, Program, Run, Size, Target, checked_run
+from conformance.harness.targets.routes.base import Dims, Inputs, Program, Size
 from conformance.harness.targets.routes.graphs import from_program
 
 Lower = Callable[..., Run]
@@ -47,14 +48,11 @@ class Exported:
     program: Any
     example: Inputs
 
-    def save(self, folder: Path) -> None:
-        torch.export.save(self.program, folder / "program.pt2")
-
 
 class ExportRoute(ArtifactRoute[Exported]):
     """Export, check that the program holds the RNN, then `lower` it."""
 
-    expresses = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES
+    expresses = EXPORT_NEEDS
     warms_like = "export-core"
     keeps_nesting = True
     strict = False
@@ -126,12 +124,3 @@ class VendorExport(ExportRoute):
     def lower(self, program: Any, inputs: Inputs) -> Program:
         run = checked_run(self._lower(program, inputs, **self.options), "lower(program, example_inputs)")
         return Program(lambda *tensors: flat_results(run(*tensors)))
-
-
-def export_target(name: str, lower: Lower, **declarations: Any) -> Target:
-    """A target for a compiler of exported programs: `lower(program, example_inputs)` returns `run`."""
-    if not callable(lower):
-        raise TypeError(f"lower must be a function, not {type(lower).__name__}")
-    target = VendorExport(name, lower).declare(**declarations)
-    target.controls = ["export"]
-    return target

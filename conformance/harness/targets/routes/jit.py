@@ -5,10 +5,11 @@ import io
 import torch
 from torch import nn
 
-from conformance.harness.cases.case import Need
+from conformance.harness.core.adapter import Run, Target
 from conformance.harness.core.failure import stages
+from conformance.harness.core.needs import Need
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.targets.routes.base import Inputs, Program, Run, Target
+from conformance.harness.targets.routes.base import Inputs, Program
 from conformance.harness.targets.routes.graphs import from_torchscript
 
 _EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.GRAPH

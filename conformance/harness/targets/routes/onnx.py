@@ -1,38 +1,36 @@
 """Targets that go through an ONNX file."""
 
 import inspect
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from conformance.evidence import ExecutionProvider, load_in_onnx_runtime
-from conformance.harness.cases.case import Need
+from conformance.harness.core.adapter import ONNX_NEEDS, Route, Run, load_file
 from conformance.harness.core.devices import device_type
 from conformance.harness.core.errors import describe
 from conformance.harness.core.failure import stages
+from conformance.harness.core.needs import Need
 from conformance.harness.core.packages import missing_packages
-from conformance.harness.core.runtimes import Load, check_runtime, controls_for, load_with
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.arrays import flat_results, to_array
 from conformance.harness.targets.routes.artifact import ArtifactRoute
-from conformance.harness.targets.routes.base import Dims, Inputs, Program, Run, Target
+from conformance.harness.targets.routes.base import Dims, Inputs, Program
 from conformance.harness.targets.routes.export import dynamic_shapes
 from conformance.harness.targets.routes.graphs import from_onnx
 
 _CUDA = "CUDAExecutionProvider"
 
 
-@dataclass(frozen=True)
+@dataclass
 class OnnxFile:
-    """The artifact of these routes."""
+    """The artifact of these routes. Making one runs the full checker on the file."""
 
     path: Path
     #: The name of each argument of a call. An exporter drops an input that is not used.
@@ -41,23 +39,36 @@ class OnnxFile:
     owner: object = None
     #: Arguments like those of a call, for a runtime to calibrate with.
     example: Sequence[Tensor] = ()
-    #: Or else it was built by hand, in an opset of its own.
-    exported: bool = True
+    device: str = "cpu"
 
-    def save(self, folder: Path) -> None:
-        shutil.copy(self.path, folder / "model.onnx")
+    def __post_init__(self) -> None:
+        import onnx
+
+        stages.enter(Stage.VALIDATE)
+        proto = onnx.load(self.path)
+        onnx.checker.check_model(proto, full_check=True)
+        self.graph = from_onnx(proto)
+        self.inputs = [value.name for value in proto.graph.input if value.name in self.input_names]
+        self.outputs = [value.name for value in proto.graph.output]
+        self.opset = next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), None)
+
+    def feeds(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """A call's arguments, as arrays in graph order."""
+        named = dict(zip(self.input_names, tensors, strict=True))
+        return [to_array(named[name]) for name in self.inputs]
 
 
 class OnnxTarget(ArtifactRoute[OnnxFile]):
-    expresses = Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE
+    expresses = ONNX_NEEDS["legacy"]
 
-    def __init__(self, name: str, runtime: Load, exporter: str = "dynamo", opset: int | None = None) -> None:
+    def __init__(
+        self, name: str, runtime: Callable[..., Run], exporter: str = "dynamo", opset: int | None = None
+    ) -> None:
         super().__init__(name)
-        check_runtime(runtime, exporter, opset)
+        self.route = Route("onnx", runtime, exporter, opset)
         self.runtime, self.exporter, self.opset = runtime, exporter, opset
         self.warms_like = "onnx" if exporter == "dynamo" else "onnx-legacy"
-        if exporter == "dynamo":  # the legacy one traces, and so takes one branch for good
-            self.expresses |= Need.BRANCHES
+        self.expresses |= ONNX_NEEDS[exporter]
 
     def unavailable(self) -> str | None:
         if self.exporter == "legacy" and "dynamo" not in inspect.signature(torch.onnx.export).parameters:
@@ -73,39 +84,19 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
             options.update(dynamic_axes={name: dict(axes) for name, axes in zip(names, dims, strict=False) if axes})
         path = Path(folder.name, "model.onnx")
         torch.onnx.export(model, inputs, str(path), opset_version=self.opset, **options)
-        return OnnxFile(path, names, folder, inputs)
+        file = OnnxFile(path, names, folder, inputs, str(inputs[0].device))
+        if self.opset and file.opset != self.opset:
+            raise ValueError(f"the exporter was asked for opset {self.opset}, and wrote {file.opset}")
+        return file
 
-    def load(self, artifact: OnnxFile) -> Program:
-        import onnx
-
-        stages.enter(Stage.VALIDATE)
-        proto = onnx.load(artifact.path)
-        onnx.checker.check_model(proto, full_check=True)
-        graph = from_onnx(proto)
-        order = [value.name for value in proto.graph.input if value.name in artifact.input_names]
-        written = next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), None)
-        if self.opset and artifact.exported and written != self.opset:
-            raise ValueError(f"the exporter was asked for opset {self.opset}, and wrote {written}")
-
-        def arrays(tensors: Sequence[Tensor]) -> list[Any]:
-            named = dict(zip(artifact.input_names, tensors, strict=True))
-            return [to_array(named[name]) for name in order]
-
+    def load(self, artifact: OnnxFile, runtime: Callable[..., Run] | None = None) -> Program:
         stages.enter(Stage.LOWER)
-        loaded = load_with(self.runtime, artifact.path, self.options, lambda: arrays(artifact.example))
-
-        def run(*tensors: Tensor) -> Any:
-            return flat_results(loaded(*arrays(tensors)))
-
-        return Program(run, graph=graph, missing_evidence=lambda: None if graph.computes else "the file holds no RNN")
-
-    def load_on(self, artifact: OnnxFile, device: str) -> Program:
-        """For a file that comes with no tensors to tell the device. A vendor's `load` chooses its own."""
-        return self.load(artifact)
-
-    def warm_up(self) -> None:
-        with compat.remembering_onnx_functions() if self.exporter == "dynamo" else nullcontext():
-            super().warm_up()
+        run = load_file(runtime or self.runtime, artifact.path, self.options, lambda: artifact.feeds(artifact.example))
+        return Program(
+            lambda *tensors: flat_results(run(*artifact.feeds(tensors))),
+            graph=artifact.graph,
+            missing_evidence=lambda: None if artifact.graph.computes else "the file holds no RNN",
+        )
 
 
 class OnnxRuntime(OnnxTarget):
@@ -136,28 +127,9 @@ class OnnxRuntime(OnnxTarget):
             return None
         return f"this ONNX Runtime has no execution provider for {device}, and would compute on the CPU"
 
-    def build_dynamic(self, model: nn.Module, inputs: Inputs, dims: Dims) -> Run:
-        if (device := inputs[0].device).type == "cpu":
-            return super().build_dynamic(model, inputs, dims)
-        return self._on_gpu(device, lambda route: cast(Program, route.build_dynamic(model, inputs, dims)))
-
-    def load_on(self, artifact: OnnxFile, device: str) -> Program:
-        if device_type(device) == "cpu":
-            return self.load(artifact)
-        return self._on_gpu(torch.device(device), lambda route: route.load(artifact))
-
-    def _on_gpu(self, device: torch.device, make: Callable[[OnnxTarget], Program]) -> Program:
+    def load(self, artifact: OnnxFile, runtime: Callable[..., Run] | None = None) -> Program:
+        if (device := torch.device(artifact.device)).type == "cpu":
+            return super().load(artifact)
         provider = ExecutionProvider(_CUDA, {"device_id": device.index or 0})
-        route = OnnxTarget(self.name, provider.load, self.exporter)
-        route.artifacts, route.options = self.artifacts, self.options
-        program = make(route)
+        program = super().load(artifact, provider.load)
         return replace(program, missing_evidence=lambda: program.missing_evidence() or provider.evidence())
-
-
-def onnx_target(
-    name: str, load: Load, exporter: str = "dynamo", opset: int | None = None, **declarations: Any
-) -> Target:
-    """A target for an ONNX runtime: `load(path)` returns `run`, which takes NumPy arrays in graph order."""
-    target = OnnxTarget(name, load, exporter, opset).declare(**declarations)
-    target.controls = controls_for(exporter)
-    return target

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from conformance.harness.system import compat
+from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.graphs import is_rnn_operator
 
 _FAMILIES = {

@@ -42,7 +42,7 @@ class Fewest:
     def _starts(self) -> list[On]:
         """If all shims fail too, fewer can do better only where the shims made a case worse."""
         own = [name for name, shim in self.shims.items() if matches(self.jobs[0].route, *shim.targets)]
-        hinted = [self._with_needs(self.hints)] * bool(self.hints)
+        hinted = [self._with_needs(self.hints)] if self.hints else []
         if all(verdict == Verdict.PASS for verdict in self.shimmed):
             return [*hinted, self._with_needs(own), On(self.shims)]
         if any(new.severity > old.severity for old, new in zip(self.stock, self.shimmed, strict=True)):
@@ -54,7 +54,7 @@ class Fewest:
         kept: set[str] = set()
         while open_ones := [name for name in self._roots(on) if name not in kept]:
             name = max(open_ones, key=lambda name: len(self._with_needs([name])))
-            if self.shims[name].bundle or (yield from self._work(on - {name}, jobs)):
+            if (yield from self._work(on - {name}, jobs)):
                 on -= {name}
             else:
                 kept.add(name)

@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from conformance.harness.core.failure import without_details
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.report import Report
-from conformance.harness.report.text import printable, without_numbers
+from conformance.harness.report.text import printable
 from conformance.harness.report.try_record import Finding, Trial
 
 _MESSAGE_LINES = 2
@@ -28,7 +29,7 @@ def print_trial(console: Console, trial: Trial, stock: Report, shimmed: Report, 
     groups: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in trial.findings:
         group = groups[
-            finding.summary, finding.whose == "known fault" or without_numbers(finding.message), finding.command
+            finding.summary, finding.whose == "known fault" or without_details(finding.message), finding.command
         ]
         if not any((other.target, other.case) == (finding.target, finding.case) for other in group):
             group.append(finding)
@@ -42,7 +43,7 @@ def _table(stock: Report, shimmed: Report) -> Table:
     table = Table("\nroute", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     for side in ("stock", "shimmed"):
         for place, case in enumerate(cases):
-            table.add_column(f"{side * (not place)}\n{case.rpartition('/')[2]}", no_wrap=True)
+            table.add_column(f"{'' if place else side}\n{case.rpartition('/')[2]}", no_wrap=True)
     verdicts = [{(each.target, each.case): each.verdict for each in report.results} for report in (stock, shimmed)]
     for name in stock.by_target():
         row = [side.get((name, case)) for side in verdicts for case in cases]
@@ -55,7 +56,7 @@ def _line(needs: list[str] | None, compiles: bool) -> str:
     """The compile routes let Dynamo capture RNNs, which it does not do unasked."""
     if needs is None:
         return "no shims make it work"
-    statements = ["torch._dynamo.config.allow_rnn = True"] * compiles
+    statements = ["torch._dynamo.config.allow_rnn = True"] if compiles else []
     if not needs:
         return "none" + "".join(f", but set {statement}" for statement in statements)
     return "; ".join(
@@ -66,13 +67,18 @@ def _line(needs: list[str] | None, compiles: bool) -> str:
 def _heading(group: list[Finding]) -> str:
     cases: dict[str, list[str]] = defaultdict(list)
     for finding in group:
-        cases[finding.target + " with shims" * finding.shimmed].append(finding.case.rpartition("/")[2])
+        cases[f"{finding.target} with shims" if finding.shimmed else finding.target].append(
+            finding.case.rpartition("/")[2]
+        )
     return ", ".join(f"{target} ({', '.join(names)})" for target, names in cases.items())
 
 
 def _details(finding: Finding) -> list[str]:
     first, *rest = finding.message.splitlines()[:_MESSAGE_LINES] or [""]
-    lines = [finding.summary, f"{finding.verdict}: {first}", *rest * (finding.whose != "known fault")]
+    lines = [finding.summary, f"{finding.verdict}: {first}", *(() if finding.whose == "known fault" else rest)]
     if finding.command:
-        lines += ["The suite's smallest case that fails so needs none of your code or weights:", f"  {finding.command}"]
+        lines += [
+            "The smallest case of the suite that fails in the same way, with none of your code or weights:",
+            f"  {finding.command}",
+        ]
     return lines

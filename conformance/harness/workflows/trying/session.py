@@ -15,7 +15,7 @@ from conformance.harness.report import terminal
 from conformance.harness.report.report import Result
 from conformance.harness.report.text import gist, printable
 from conformance.harness.report.try_record import Finding, Trial
-from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.jobs import Ask, Job
 from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
 from conformance.harness.runner.planning.models import survey_with_models
 from conformance.harness.runner.planning.recorder import RunRecorder
@@ -80,7 +80,7 @@ def _run(stock: RunRecorder, shimmed: RunRecorder, scheduler: Scheduler, console
     try:
         with closing(terminal.ProgressBar(console, len(jobs))) as progress:
             for job, ended in scheduler.stream(jobs):
-                recorder = shimmed if job.shims else stock
+                recorder = shimmed if job.setup.shims else stock
                 recorder.add(ended) if isinstance(ended, Result) else recorder.add_problem(job, ended)
                 progress.advance()
     finally:
@@ -91,7 +91,11 @@ def _run(stock: RunRecorder, shimmed: RunRecorder, scheduler: Scheduler, console
 
 
 def _answers(scheduler: Scheduler, console: Console, jobs: Sequence[Job]) -> Results:
-    doing = "Looking for the cause" if any(job.inquiry or not job.model for job in jobs) else "Trying fewer shims"
+    doing = (
+        "Looking for the cause"
+        if any(isinstance(job.task, Ask) or not job.model for job in jobs)
+        else "Trying fewer shims"
+    )
     console.print(printable(f"{doing} on {', '.join(dict.fromkeys(job.target for job in jobs))}"))
     ended = {id(job): result for job, result in scheduler.stream(jobs)}
     return [result if isinstance(result := ended[id(job)], Result) else None for job in jobs]

@@ -1,0 +1,54 @@
+"""The built-in targets, and the route for an adapter that a factory made."""
+
+from functools import cache
+from types import SimpleNamespace
+
+from conformance.harness.core.adapter import DECLARABLE, Adapter, Target
+from conformance.harness.core.needs import Tier
+from conformance.harness.targets.routes.base import Eager
+from conformance.harness.targets.routes.compile import CompileTarget, Inductor
+from conformance.harness.targets.routes.export import AotInductor, CoreExport, Export, VendorExport
+from conformance.harness.targets.routes.jit import TorchScript
+from conformance.harness.targets.routes.onnx import OnnxRuntime, OnnxTarget
+
+
+def _builtin(target: Target, tier: Tier, cost: float) -> tuple[str, Target]:
+    target.tier, target.cost, target.runs_on_torch = tier, cost, True
+    # Even in eager, fake tensors and optimizers load Dynamo.
+    target.warms_like = "compile" if isinstance(target, Eager) else target.name
+    return target.name, target
+
+
+BUILTIN = dict(
+    [
+        _builtin(Eager(), Tier.ALL, 0.05),
+        _builtin(CompileTarget("compile", "aot_eager"), Tier.MAIN, 0.5),
+        _builtin(Inductor("inductor", "inductor"), Tier.NATIVE, 4),
+        _builtin(Export("export"), Tier.MAIN, 0.2),
+        _builtin(Export("export-strict", strict=True), Tier.VARIANT, 0.4),
+        _builtin(CoreExport("export-core"), Tier.VARIANT, 0.7),
+        _builtin(AotInductor("aoti"), Tier.NATIVE, 7),
+        _builtin(OnnxRuntime("onnx", "dynamo"), Tier.MAIN, 0.6),
+        _builtin(OnnxRuntime("onnx-legacy", "legacy"), Tier.MAIN, 0.1),
+        _builtin(TorchScript("jit-trace", "trace"), Tier.VARIANT, 0.1),
+        _builtin(TorchScript("jit-script", "script"), Tier.VARIANT, 0.15),
+    ]
+)
+named = SimpleNamespace(**BUILTIN)  # for a reference of the form module:attribute
+
+
+def as_target(adapter: Adapter) -> Target:
+    return adapter if isinstance(adapter, Target) else _on_its_route(adapter)
+
+
+@cache
+def _on_its_route(adapter: Adapter) -> Target:
+    route = adapter.route
+    assert route
+    target: Target
+    if route.kind == "onnx":
+        target = OnnxTarget(adapter.name, route.function, route.exporter, route.opset)
+    else:
+        target = (CompileTarget if route.kind == "compile" else VendorExport)(adapter.name, route.function)
+    target.options, target.controls = adapter.options, route.controls
+    return target.declare(**{name: getattr(adapter, name) for name in DECLARABLE})
