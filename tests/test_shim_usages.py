@@ -64,8 +64,22 @@ class WithoutGradients(programs.Dense):
         return 2 * output
 
 
-@pytest.mark.parametrize(("kind", "strict"), [(programs.Dense, True), (Strided, False), (WithoutGradients, False)])
-def test_a_dynamic_length_is_kept_with_the_shims_and_refused_without(kind, strict):
+class Branching(programs.Dense):
+    def forward(self, x):
+        def run(x):
+            return self.rnn(x)[0].contiguous()
+
+        return (
+            torch.cond(x.sum() > 0, run, lambda x: -run(x), (x,)) if torch.compiler.is_compiling() else self.either(x)
+        )
+
+    def either(self, x):
+        return super().forward(x) * x.sum().sign()
+
+
+@pytest.mark.parametrize("kind", [programs.Dense, Strided, WithoutGradients, Branching])
+def test_a_dynamic_length_is_kept_with_the_shims_and_refused_without(kind):
+    strict = kind is programs.Dense
     model, x, other = kind(), torch.randn(2, 6, 3), torch.randn(2, 9, 3)
     with block():
         program = reloaded(torch.export.export(model, (x,), dynamic_shapes=({1: Dim.DYNAMIC},), strict=strict))

@@ -33,6 +33,7 @@ from conformance.shims.kernels.tracing import (
     check_sizes,
     graph_leaves_the_process,
     in_foreign_back_end,
+    is_exported,
     may_be_fixed,
     result_dtypes,
     suits_our_operators,
@@ -55,8 +56,7 @@ def _rolls(x: Tensor, *others: Tensor) -> bool:
     elif is_concrete_int(length):
         needed = not graph_leaves_the_process() and not in_foreign_back_end()
     else:
-        exporting = torch.compiler.is_exporting() and not torch.onnx.is_in_onnx_export()
-        needed = not (may_be_fixed(length) and (exporting or in_foreign_back_end()))
+        needed = not (may_be_fixed(length) and (is_exported(x) or in_foreign_back_end()))
     return needed and suits_our_operators(x, *others)
 
 

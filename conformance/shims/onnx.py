@@ -35,7 +35,7 @@ def _export(stock: Callable[..., Any], *arguments: Any, registry: Any = None, **
     program, opset = stock(*arguments, registry=registry, **options), options.get("opset_version")
     if registry is None or opset in (None, program.model.opset_imports[""]):
         return program
-    if any(node.target in _UNROLLED_BY_STOCK for node in dense_rnns(program.exported_program)):
+    if any(node.target in _UNROLLED_BY_STOCK for node in dense_rnns(program.exported_program.graph_module)):
         fewer = copy.copy(registry)
         names = [operator.name() for operator in _UNROLLED_BY_STOCK]
         fewer.functions = {name: found for name, found in registry.functions.items() if name not in names}

@@ -20,22 +20,23 @@ def after_export(edit: Callable[[ExportedProgram], None]) -> AbstractContextMana
 
     def export(*arguments: Any, **options: Any) -> ExportedProgram:
         program = stock(*arguments, **options)
-        if not torch.onnx.is_in_onnx_export() and any(dense_rnns(program)):
+        if not torch.onnx.is_in_onnx_export() and any(dense_rnns(program.graph_module)):
             edit(program)
-            for module in _graph_modules(program):
+            for module in _graph_modules(program.graph_module):
                 module.recompile()
         return program
 
     return attribute(_trace, "_export", export)
 
 
-def _graph_modules(program: ExportedProgram) -> list[GraphModule]:
-    return [module for module in program.graph_module.modules() if isinstance(module, GraphModule)]
+def _graph_modules(root: object) -> list[GraphModule]:
+    modules = root.modules() if isinstance(root, GraphModule) else ()
+    return [module for module in modules if isinstance(module, GraphModule)]
 
 
-def dense_rnns(program: ExportedProgram) -> Iterator[Node]:
-    """Those in a branch, a loop or a block under autocast too."""
-    for module in _graph_modules(program):
+def dense_rnns(root: object) -> Iterator[Node]:
+    """Of a graph module, with those in its branches, loops and blocks."""
+    for module in _graph_modules(root):
         yield from [node for node in module.graph.nodes if node.target in _DENSE]
 
 

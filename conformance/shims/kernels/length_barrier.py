@@ -5,14 +5,13 @@ any input. So the program gives its RNN `x[:torch.tensor(len(x)).item()]`. That 
 such a length, and raises where it would unroll. While `loop` is on, the program's `module()` comes without the barrier.
 """
 
-import copy
 from functools import partial
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from conformance.shims.kernels.graph_edits import add_node, dense_rnns
 
@@ -26,31 +25,37 @@ _CAUSE = (
 
 
 def add_barriers(program: ExportedProgram) -> None:
-    for node in dense_rnns(program):
-        x: Any = node.args[0]
-        axis = int(bool(node.args[8]))
-        if is_concrete_int(length := x.meta["val"].shape[axis]):
-            continue
-        _name_the_cause(node)
-        add, number = partial(add_node, node.graph, node), x.meta["val"].new_empty((), dtype=torch.int64, device="cpu")
-        with node.graph.inserting_before(node):
-            size = add(length, aten.sym_size.int, x, axis)
-            held = add(number, aten.scalar_tensor.default, size, dtype=number.dtype, device=number.device)
-            node.update_arg(0, add(x.meta["val"], aten.slice.Tensor, x, axis, 0, add(length, aten.item.default, held)))
-    for graph in program.graph.find_nodes(op="get_attr"):  # an error in a branch or a block is told at its caller
-        if _has_barrier(getattr(program.graph_module, graph.target)):
-            for caller in graph.users:
-                _name_the_cause(caller)
+    """An RNN in a branch or a block gets its barrier outside it, since even an eager `cond` traces its branches."""
+    for node in dense_rnns(program.graph_module):
+        if node.graph is program.graph and free_symbols(_length(node)):
+            _bar(node, node.all_input_nodes[0], _time_axis(node))
+    for inner in program.graph.find_nodes(op="get_attr"):
+        lengths = free_symbols([_length(node) for node in dense_rnns(getattr(program.graph_module, inner.target))])
+        for caller in list(inner.users):
+            for operand in caller.all_input_nodes:
+                for axis, size in enumerate(getattr(operand.meta.get("val"), "shape", ())):
+                    if free_symbols(size) & lengths:
+                        operand = _bar(caller, operand, axis)
 
 
-def _name_the_cause(node: Node) -> None:
+def _time_axis(rnn: Node) -> int:
+    return 1 if rnn.args[8] else 0
+
+
+def _length(rnn: Node) -> Any:
+    return rnn.meta["val"][0].shape[_time_axis(rnn)]
+
+
+def _bar(node: Node, x: Node, axis: int) -> Node:
     node.stack_trace = (node.stack_trace or "").removesuffix(_CAUSE) + _CAUSE
-
-
-def _has_barrier(module: object) -> bool:
-    if not isinstance(module, GraphModule):
-        return False
-    return any(map(_barrier_at, module.graph.nodes)) or any(map(_has_barrier, module.children()))
+    add, value = partial(add_node, node.graph, node), x.meta["val"]
+    number, length = value.new_empty((), dtype=torch.int64, device="cpu"), value.shape[axis]
+    with node.graph.inserting_before(node):
+        size = add(length, aten.sym_size.int, x, axis)
+        held = add(number, aten.scalar_tensor.default, size, dtype=number.dtype, device=number.device)
+        barred = add(value, aten.slice.Tensor, x, axis, 0, add(length, aten.item.default, held))
+    node.replace_input_with(x, barred)
+    return barred
 
 
 def _barrier_at(node: Node) -> list[Node]:
@@ -66,17 +71,11 @@ def _barrier_at(node: Node) -> list[Node]:
 
 
 def remove_barriers(module: GraphModule) -> GraphModule:
-    """In place, but for the graphs of branches and blocks, which the program shares with its `module()`."""
-    for name, child in list(module.named_children()):
-        if isinstance(child, GraphModule) and _has_barrier(child):
-            setattr(module, name, remove_barriers(GraphModule(child, copy.deepcopy(child.graph))))
     if barriers := list(filter(None, map(_barrier_at, module.graph.nodes))):
         for barrier in barriers:
-            barrier[0].replace_all_uses_with(barrier[0].all_input_nodes[0])
+            for user in barrier[0].replace_all_uses_with(barrier[0].all_input_nodes[0]):
+                user.stack_trace = (user.stack_trace or "").removesuffix(_CAUSE)
             for node in barrier:
                 module.graph.erase_node(node)
         module.recompile()
-    for node in module.graph.nodes:
-        if node.stack_trace:
-            node.stack_trace = node.stack_trace.removesuffix(_CAUSE)
     return module

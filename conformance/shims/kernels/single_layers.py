@@ -15,7 +15,7 @@ aten = torch.ops.aten
 
 def expose_dropout(program: ExportedProgram) -> None:
     """No decomposition can then lose it."""
-    for node in dense_rnns(program):
+    for node in dense_rnns(program.graph_module):
         layers, rate, train = node.args[4:7]
         if train and rate and layers != 1:
             with node.graph.inserting_before(node):

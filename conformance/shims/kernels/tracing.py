@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._guards import CompileContext, TracingContext, active_fake_mode
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import is_fake, maybe_get_fake_mode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -59,6 +59,13 @@ def graph_leaves_the_process() -> bool:
     """
     recording = get_proxy_mode() is not None and active_fake_mode() is not None
     return recording and CompileContext.current_compile_id() is None
+
+
+def is_exported(tensor: Tensor) -> bool:
+    """Whether `torch.export` made it, for a program. Not so in the trial run that Dynamo gives a branch of `cond`."""
+    mode = maybe_get_fake_mode(tensor)
+    own = mode is not None and mode.fake_tensor_converter.export
+    return own and torch.compiler.is_exporting() and not torch.onnx.is_in_onnx_export()
 
 
 def as_no_view(view: Tensor) -> Tensor:
