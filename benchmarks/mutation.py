@@ -1,6 +1,6 @@
 """The mutation score: for each faulty target in tests/support/mutants/, the first case that gives it `wrong`.
 
-Prints the table of docs/mutation.md. Run it from the root of a checkout: python -m benchmarks.mutation
+Run it from the root of a checkout: python -m benchmarks.mutation
 """
 
 import sys

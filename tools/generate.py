@@ -5,6 +5,7 @@ the scoreboard, and the README's copy of the headline figures.
 import json
 import re
 from itertools import groupby
+from os.path import commonprefix
 from pathlib import Path
 from sys import modules
 
@@ -20,16 +21,14 @@ from tools.scoreboard_page import pages
 ROOT = Path(__file__).resolve().parent.parent
 INTRODUCTION = """# Requirements
 
-Generated from the docstrings by `tox -e generate`. `rnn-conformance list cases --case 'rnn/state/*'` prints the ids of
-a topic. A requirement applies to every RNN type that has its feature.
+What the suite asks of a compiler, generated from the docstrings. Each heading is a topic, with its number of cases.
+`rnn-conformance run --case 'rnn/state/*'` runs one.
 """
 FAULTS = """# Known faults in PyTorch
 
-Generated from the [expectations](formats.md#expectations) by `tox -e generate`. To see a fault, give its options to
-`rnn-conformance run`. For most `rnn/` cases, `rnn-conformance repro` takes them too, and writes
-[a script](vendors.md#3-report-a-failure) for a bug report; the `meta/` cases have no model for it to save.
-All were recorded on a CPU. `CPU !bf16` means a CPU without bfloat16 kernels, and `CPU bf16-emulated` one with
-AVX-512 but without its bfloat16 instructions, such as Skylake or Ice Lake.
+What stock PyTorch fails, generated from the [expectations](formats.md#expectations). To see a fault, give its options
+to `rnn-conformance run`, or to `repro` for [a bug report](vendors.md#3-report-a-failure). `CPU !bf16` has no bfloat16
+kernels, and `CPU bf16-emulated` has AVX-512 without its bfloat16 instructions.
 """
 
 
@@ -37,12 +36,13 @@ def requirements() -> str:
     lines = [INTRODUCTION]
     for topic, group in groupby(catalog().values(), lambda case: case.id.rpartition("/")[0]):
         cases = list(group)
-        lines += [f"## {topic}\n", f"{modules[cases[0].requirement.__module__].__doc__}\n"]
-        rows = []
+        lines += [f"## {topic} ({len(cases)})\n", f"{modules[cases[0].requirement.__module__].__doc__}\n"]
         for text, members in groupby(cases, lambda case: " ".join(str(case.requirement.__doc__).split())):
             names = [case.id.rpartition("/")[2] for case in members]
-            rows.append([text, str(len(names)), f"`{names[0]}`"])
-        lines += table(["Requirement", "Cases", "For example"], rows, escape=str)
+            start = commonprefix(names)  # noqa: RUF071 (these are no paths)
+            label = start if len(names) == 1 else f"{start}*"
+            lines.append(f"- `{label}`: {text}" if start else f"- {text}")
+        lines.append("")
     return "\n".join(lines)
 
 

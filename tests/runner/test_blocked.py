@@ -108,9 +108,9 @@ def test_refusing_a_repeated_call_is_not_refusing_the_cases_last_one():
 
 def test_nothing_of_the_vendors_goes_with_a_control():
     asked = []
-    job = JOB.but(options={"level": 3}, shims=["onnx", "acme.py:shim"], device="npu:0")
+    job = JOB.but(options={"level": 3}, shims=["onnx", "rolled", "acme.py:shim"], device="npu:0")
     unless_blocked(job, lambda each: asked.append(each.setup) or attempt("error", "export"))
-    assert [(s.options, s.shims, s.device, s.plug_ins) for s in asked[1:]] == [({}, ["onnx"], "cpu", False)]
+    assert [(s.options, s.shims, s.device, s.plug_ins) for s in asked[1:]] == [({}, ["onnx", "rolled"], "cpu", False)]
 
 
 @pytest.mark.parametrize(

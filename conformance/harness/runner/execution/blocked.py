@@ -8,6 +8,7 @@ from conformance.harness.core.failure import same_failure
 from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.report.report import Result
 from conformance.harness.runner.execution.jobs import Attempt, Job, Replay, Run
+from conformance.shims.mechanism.registry import ALIASES
 from conformance.shims.mechanism.registry import BUILTIN as BUILTIN_SHIMS
 
 CONTROLS = "conformance.harness.runner.execution.controls"
@@ -57,7 +58,7 @@ def _control_job(job: Job, name: str) -> Job:
         options={},
         task=Replay(corpus=job.task.corpus) if isinstance(job.task, Replay) else Run(),
         preload=[],
-        shims=[shim for shim in job.setup.shims if shim.lower() in ("all", *BUILTIN_SHIMS)],
+        shims=[shim for shim in job.setup.shims if shim.lower() in ("all", *ALIASES, *BUILTIN_SHIMS)],
         device=job.setup.device if is_pytorchs(job.setup.device) else "cpu",
     )
 
