@@ -1,6 +1,8 @@
 """The limit of a declared int8 precision, between honest 8-bit kernels and structural faults: python -m benchmarks.int8
 
 The kernels take the profile float32-inference, but for its large programs. Each fault takes the smoke level.
+Four faults stay within the limit: weights rounded to TF32, float64 computed in float32, a stray value in place of an
+absent bias, and a result that is mixed with the last call's.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Writes fixtures/golden.json. The results come from ONNX Runtime's own LSTM, GRU and RNN kernels.
 
 ONNX has no projection, so that vector comes from eager PyTorch in float64. The oracle has no part in either.
+These vectors have distinct weights in each gate, which most of the onnx package's node cases lack.
 """
 
 import json

@@ -17,7 +17,11 @@ _FALLEN_BACK_TO = (CPU, "CUDAExecutionProvider")  # the second from TensorRT
 
 @contextmanager
 def watching_sessions() -> Iterator[Check]:
-    """Goes around one case. It gives a function that says why a session so far was a fallback, if any was."""
+    """Goes around one case. It gives a function that says why a session so far was a fallback, if any was.
+
+    It misses a provider that is present and declines the RNN, and a plug-in of the `SessionOptions` that fails while
+    the session is made. `ExecutionProvider` sees both.
+    """
     reasons: list[str | None] = []
     with ExitStack() as stack:
         stack.callback(forget_all)

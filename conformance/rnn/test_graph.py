@@ -6,7 +6,7 @@ from conformance.kit import CELL_KINDS, Need, cases, check_values, each_kind, re
 
 
 def require_snapshot(nodes, snapshot):
-    """`tox -e snapshots` rewrites the literal in the caller's source."""
+    """`tox -e snapshots` rewrites the literal in the caller's source. Start a new one as empty triple quotes."""
     __tracebackhide__ = True
     try:
         expecttest.assert_expected_inline("\n".join(nodes), snapshot, skip=1)

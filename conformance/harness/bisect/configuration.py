@@ -43,7 +43,10 @@ def _pip_setting(name: str) -> str | None:
 
 
 def _uv_files() -> list[Path]:
-    """The user's, then the system's. On macOS uv uses the folders of Linux."""
+    """The user's, then the system's. On macOS uv uses the folders of Linux.
+
+    Those of macOS and Windows follow uv's documentation, and are tested on Linux only.
+    """
     if sys.platform == "win32":
         user, system = [os.environ.get("APPDATA")], [os.environ.get("PROGRAMDATA")]
     else:

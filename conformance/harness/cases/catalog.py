@@ -19,7 +19,10 @@ def topics() -> list[str]:
 
 
 def _cases_of(topic: str) -> Iterator[Case]:
-    """A case's name is its function's, then its own. A function named after the topic adds nothing."""
+    """A case's name is its function's, then its own. A function named after the topic adds nothing.
+
+    A function without `@cases` is one case, on a GRU.
+    """
     suite, subject = topic.split("/")
     for name, requirement in vars(importlib.import_module(f"conformance.{suite}.test_{subject}")).items():
         if name.startswith("test_") and requirement is not None:

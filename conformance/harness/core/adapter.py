@@ -184,7 +184,10 @@ def export_target(name: str, lower: Callable[..., Run], **declarations: Any) -> 
 def onnx_target(
     name: str, load: Callable[..., Run], exporter: str = "dynamo", opset: int | None = None, **declarations: Any
 ) -> Adapter:
-    """A target for an ONNX runtime: `load(path)` returns `run`, which takes NumPy arrays in graph order."""
+    """A target for an ONNX runtime: `load(path)` returns `run`, which takes NumPy arrays in graph order.
+
+    `opset` is asked of the exporter. A hand-built node keeps its own.
+    """
     if not callable(load):
         raise TypeError(f"load must be a function, not {type(load).__name__}")
     if exporter not in ONNX_NEEDS:

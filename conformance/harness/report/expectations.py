@@ -64,6 +64,7 @@ class Expectation(_Table):
     build: str | None = Field(default=None, description="The build of torch: cpu, cuda or rocm.")
     device: Words = Field(default=[], description="Types of device: one of those named, and none with a leading !.")
     axes: dict[str, Values] = Field(default={}, description="For each of these axes, the values that a case may have.")
+    # Every shipped `error` has one, so that a new exception inherits no old reason.
     message: Pattern | None = Field(default=None, description="A regular expression that the message must contain.")
     sometimes: str | None = Field(default=None, description="A case that shows a fault which only some of these do.")
 

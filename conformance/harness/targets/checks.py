@@ -29,7 +29,10 @@ def check_values(
     dynamic: Dims = (),
     precision: torch.dtype | None = None,
 ) -> Built:
-    """Build with `example`, then hold a call on each of `judged` to the oracle."""
+    """Build with `example`, then hold a call on each of `judged` to the oracle.
+
+    `torch.compile` compiles during a call, so a recompilation is judged on the very inputs that built its graph.
+    """
     __tracebackhide__ = True
     oracle = Oracle(model, precision)
     built = target.build(model, example, dynamic)

@@ -1,4 +1,7 @@
-"""Calling a requirement as pytest would call a test: a failed `assert` fails it, and `pytest.skip` skips it."""
+"""Calling a requirement as pytest would call a test: a failed `assert` fails it, and `pytest.skip` skips it.
+
+An `assert` shows its line but not its values. Skip from inside a requirement, not while its file is imported.
+"""
 
 import os
 import sys

@@ -45,7 +45,10 @@ def placed(case: Case, inputs: Inputs) -> Inputs:
 
 
 def _put_back(model: nn.Module, fresh: nn.Module) -> None:
-    """Building may run the model, and so advance a state that it keeps in plain attributes, or in new buffers."""
+    """Building may run the model, and so advance a state that it keeps in plain attributes, or in new buffers.
+
+    A state inside a scripted module is not put back.
+    """
     for module, before in zip(model.modules(), fresh.modules(), strict=False):
         if not isinstance(module, nn.RNNBase):
             for name in [name for name, value in vars(module).items() if _is_data(value)]:
