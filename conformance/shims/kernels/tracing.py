@@ -90,7 +90,8 @@ def may_be_fixed(size: Any) -> bool:
     """Whether a size is fixed, or dynamic only as long as it can be: by `Dim.AUTO`, or by `torch.compile`'s choice."""
     if not isinstance(size, torch.SymInt):
         return True
-    optional, required = set(), set()
+    optional: set[Any] = set()
+    required: set[Any] = set()
     for tracked in size.node.shape_env.tracked_fakes or ():
         constraints = getattr(tracked.symbolic_context, "constraint_sizes", None) or ()
         for each, constraint in zip(getattr(tracked.fake, "shape", ()), constraints, strict=False):

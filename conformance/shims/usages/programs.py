@@ -74,7 +74,7 @@ def tangent(model: Any, x: Tensor) -> Any:
 
 
 def vectorized_jacobian(model: Any, x: Tensor) -> Any:
-    return torch.autograd.functional.jacobian(model, x, vectorize=True)  # type: ignore[no-untyped-call]
+    return torch.autograd.functional.jacobian(model, x, vectorize=True)
 
 
 def training(model: Any, x: Tensor) -> Any:
