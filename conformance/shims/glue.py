@@ -17,7 +17,7 @@ from conformance.shims.mechanism.patching import attribute
 
 aten = torch.ops.aten
 _GLUE = {aten.add.Tensor, aten.cat.default, aten.full.default, aten.select_scatter.default, aten.sum.dim_IntList}
-_GLUE |= {aten.neg.default, aten.sub.Tensor}
+_GLUE |= {aten.clone.default, aten.neg.default, aten.sub.Tensor}
 _LOOPS = ("rnn_conformance.rnn_layer", "rnn_conformance.onednn_lstm")
 _RNNS = ("RNN", "GRU", "LSTM", "rnn_tanh", "rnn_relu", "gru", "lstm")
 
