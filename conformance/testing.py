@@ -9,7 +9,6 @@ from conformance.evidence import watching_sessions
 from conformance.harness.core.adapter import Adapter, adapted
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.failure import Outcome
-from conformance.harness.core.needs import Need
 from conformance.harness.core.player import require_evidence
 from conformance.harness.targets.registry import resolve
 from conformance.harness.targets.requirement import call_requirement
@@ -28,7 +27,7 @@ def assert_conforms(target: Any, model: nn.Module, inputs: Any, dynamic_shapes: 
     `target` is what a factory returns, an instance of a subclass of `Target`, or whatever `--target` takes. It gets the
     model's values in eval mode, other sizes if there are `dynamic_shapes`, and gradients if an input requires one.
     `inputs` and `dynamic_shapes` are those of `try`. The model is left as it is, and `torch.compile` is reset.
-    Raises `ValueError` for a target that cannot run or a model that cannot be judged.
+    Raises `ValueError` for a target that cannot run or express that, and for a model that cannot be judged.
     """
     __tracebackhide__ = True
     try:
@@ -42,9 +41,8 @@ def assert_conforms(target: Any, model: nn.Module, inputs: Any, dynamic_shapes: 
     wanted = {"values": True, "dynamic": any(given.dims), "gradients": any(x.requires_grad for x in given.example)}
     for case in (case for case in model_cases(":model") if wanted[case.name]):
         if case.needs not in route.expresses:
-            if case.needs == Need.GRADIENTS:
-                continue
-            raise ValueError(f"The target {route.name} cannot express dynamic shapes.")
+            what = "gradients, and an input requires one" if case.name == "gradients" else "dynamic shapes"
+            raise ValueError(f"The target {route.name} cannot express {what}.")
         torch.compiler.reset()
         try:
             with torch.random.fork_rng(devices=[]), watching_sessions() as lost_provider:
@@ -53,6 +51,8 @@ def assert_conforms(target: Any, model: nn.Module, inputs: Any, dynamic_shapes: 
         except Inapplicable as error:
             raise ValueError(f"The model {error}") from error
         except Outcome as outcome:
+            if isinstance(outcome.__cause__, KeyboardInterrupt):
+                raise outcome.__cause__ from None
             heading = f"{case.name} on {route.name}: {outcome.verdict} ({outcome.failure.stage})"
             diagnosis = f"\nthe results are those of {outcome.diagnosis}" if outcome.diagnosis else ""
             raise AssertionError(f"{heading}\n{outcome.failure.message}{diagnosis}") from outcome.__cause__

@@ -23,9 +23,13 @@ class Copying(Target):
         return lambda x: model(self.change(x))
 
 
-@pytest.mark.parametrize("target", ["eager", Copying(), onnx_target("acme", load_in_onnx_runtime, "legacy")])
-def test_a_right_target_passes_and_leaves_the_model_and_the_generator_alone(target):
-    model, x = nn.GRU(4, 5), torch.randn(3, 2, 4, requires_grad=True)
+def in_onnx():
+    return onnx_target("acme", load_in_onnx_runtime, "legacy")
+
+
+@pytest.mark.parametrize(("target", "trains"), [("eager", True), (Copying(), True), (in_onnx(), False)])
+def test_a_right_target_passes_and_leaves_the_model_and_the_generator_alone(target, trains):
+    model, x = nn.GRU(4, 5), torch.randn(3, 2, 4, requires_grad=trains)
     weights, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     assert assert_conforms(target, model, x, LENGTH) is None
     torch.testing.assert_close(model.state_dict(), weights)
@@ -53,8 +57,24 @@ def test_any_other_verdict_is_an_assertion_error(target, words):
         ("nobody", torch.ones(3, 2, 4), "Unknown target"),
         ("eager", torch.ones(3, 2, 9), "fails in eager"),
         ("eager", (), "no tensor"),
+        (in_onnx(), torch.randn(3, 2, 4, requires_grad=True), "cannot express gradients"),
     ],
 )
 def test_a_wrong_call_is_no_verdict(target, inputs, words):
     with pytest.raises(ValueError, match=words):
         assert_conforms(target, nn.GRU(4, 5), inputs)
+
+
+def test_a_declaration_that_is_made_between_two_calls_holds():
+    target, model, x = in_onnx(), nn.GRU(4, 5), torch.randn(3, 2, 4)
+    assert_conforms(target, model, x)
+    with pytest.raises(AssertionError, match="the host ran it"):
+        assert_conforms(target.declare(evidence=lambda: "the host ran it"), model, x)
+
+
+def test_ctrl_c_is_no_verdict():
+    def interrupt(x):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        assert_conforms(Copying(interrupt), nn.GRU(4, 5), torch.randn(3, 2, 4))

@@ -9,7 +9,7 @@ import torch
 from conformance.harness.cases.config import DTYPES, dtype_name
 from conformance.harness.targets.routes.arrays import to_tensor
 from conformance.harness.targets.routes.onnx import OnnxFile
-from conformance.kit import Case, Config, Expected, Need, cases, check_result
+from conformance.kit import Case, Config, Expected, Need, Stage, attempt, cases, check_result
 from conformance.operators.graphs import model_of
 from conformance.operators.nodes import frozen_nodes
 from conformance.operators.random_inputs import draw
@@ -37,7 +37,9 @@ def test_nodes(case, target, node):
     path = Path(folder.name, "model.onnx")
     path.write_bytes(model_of(node, constants, calls[0]).SerializeToString())
     example = [to_tensor(array.copy()) for array in calls[0].inputs]
-    built = target.load(OnnxFile(path, calls[0].names, folder, example, case.device))
+    with attempt(Stage.VALIDATE):
+        file = OnnxFile(path, calls[0].names, folder, example, case.device)
+    built = target.load(file)
     for number, call in enumerate(calls, 1):
         truth = Expected(tuple(map(torch.from_numpy, call.expected.values())), case.config.dtype, list(call.expected))
         check_result(built(*map(to_tensor, call.inputs)), truth, f"call {number}")

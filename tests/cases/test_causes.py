@@ -70,8 +70,8 @@ def test_a_temporary_path_does_not_part_a_message():
 
 def test_symptoms_part_two_faults_that_one_rule_would_cover():
     def verdict_of(type, dtype, layers, bias):
-        message = {"gru": "the gradient of input 0 is off by 99 eps", "lstm": "output is off by 99 eps"}.get(type)
-        return {"verdict": "wrong", "error": 99, "message": message} if message else {}
+        failure = Failure(Kind.VALUES, Stage.COMPARE, "off by 99 eps", gradient=type == "gru")
+        return {"verdict": "wrong", "error": 99, "failure": failure} if type in ("gru", "lstm") else {}
 
     assert_expected_inline(
         summaries(verdict_of),
@@ -90,10 +90,10 @@ def test_no_rule_rests_on_one_case():
 
 def test_no_rule_rests_on_a_declaration():
     def verdict_of(type, dtype, layers, bias):
-        refused = {"verdict": "error", "message": "declared unsupported: torch.bfloat16", "seconds": 0}
+        refused = {"verdict": "error", "failure": Failure(Kind.DECLARED, Stage.LOWER, "declared unsupported: bfloat16")}
         return refused if dtype == "bf16" else {}
 
-    assert summaries(verdict_of) == "24 error: declared unsupported: torch.bfloat16\n"
+    assert summaries(verdict_of) == "24 error: declared unsupported: bfloat16\n"
 
 
 def test_a_rule_that_mostly_passes_meet_is_not_shown():

@@ -6,11 +6,13 @@ import json
 import pytest
 import torch
 
+from conformance import Need, onnx_target
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.verdicts import Level
 from conformance.harness.report import terminal
 from conformance.harness.runner.planning.environment import describe_target
 from conformance.harness.targets.registry import resolve
+from conformance.harness.targets.routes.builtin import as_target
 from tests.support import misbehaving, reports
 from tests.support.here import bad, jobs, result_here
 
@@ -85,6 +87,11 @@ def test_narrowing_is_shown_wherever_the_score_is(in_process, tmp_path, name, me
     assert in_process("badge", "report.json", "--out", "badges")[0] == 0
     badge = (tmp_path / "badges" / f"{info.name}.svg").read_text()
     assert "1/1 cases" in badge and info.narrowed in badge
+
+
+def test_a_factorys_target_is_held_to_all_that_its_exporter_expresses():
+    target = as_target(onnx_target("acme", print, expresses=Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE))
+    assert describe_target("acme.py:target", target, Level.STANDARD).narrowed.endswith("(no BRANCHES)")
 
 
 @pytest.mark.parametrize("name", ["declared", "aborts", "around"])

@@ -90,6 +90,11 @@ def test_a_script_that_dies_of_something_else_is_not_confirmed(write):
     assert (verdict, same) == ("error", False) and "FileNotFoundError" in last
 
 
+def test_a_script_that_cannot_import_the_adapter_does_not_show_its_crash(write):
+    source = "assert not os.path.exists('repro.py'), 'no data file'\ndef load(path): os._exit(1)"
+    assert write(source) == ("crash", False, "FAILED: AssertionError: no data file")
+
+
 def test_a_script_that_ends_well_does_not_show_an_exit_with_status_0(write):
     source = "def load(path): return load_in_onnx_runtime(path) if os.path.exists('repro.py') else os._exit(0)"
     assert write(source)[:2] == ("crash", False)

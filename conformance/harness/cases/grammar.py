@@ -228,11 +228,6 @@ class Recipe:
         return "-".join(filter(None, [config.label, spell_label(self.row | own, {**PROGRAM, **OWN_SCRIPT})]))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is just one call of its config's RNN."""
-        return self == Recipe(self.config, "given" if self.config.given_state else "absent")
-
-    @property
     def needs(self) -> Need:
         return needs_of(self.row)
 

@@ -138,6 +138,8 @@ class Target(Adapter):
     warms_like: str | None = None
     #: Routes without the vendor. If all show the very same fault, the verdict is `blocked`.
     controls: Sequence[str] = ()
+    #: What any target on its route can express, if that is not what its class says.
+    route_expresses: Need | None = None
     #: Whether its results must be nested as the model's are. If not, a flat sequence will do, and so will arrays.
     keeps_nesting: bool = False
     #: The stage at which a build begins.

@@ -13,10 +13,11 @@ from typing import Any
 
 from conformance.evidence import load_in_onnx_runtime, watching_sessions
 from conformance.harness.core.adapter import Adapter, adapted, onnx_target
-from conformance.harness.core.failure import Outcome, left_to_pytorch
+from conformance.harness.core.failure import Outcome, attempt, left_to_pytorch
 from conformance.harness.core.player import OnArrays, Player, require_evidence
 from conformance.harness.core.saved_trace import saved_steps
 from conformance.harness.core.trace import Backward, Call, Check, Load
+from conformance.harness.core.verdicts import Stage
 
 #: If this variable names a file, it gets the failure as JSON, or `null`.
 ANSWER = "RNN_CONFORMANCE_FAILURE"
@@ -29,7 +30,9 @@ def show_failure(target: str, **facts: Any) -> None:
     try:
         with watching_sessions() as lost_provider:
             module, _, attribute = target.partition(":")
-            _play(adapted(reduce(getattr, attribute.split("."), import_module(module))), lost_provider, **facts)
+            with attempt(Stage.CAPTURE):
+                adapter = adapted(reduce(getattr, attribute.split("."), import_module(module)))
+            _play(adapter, lost_provider, **facts)
     except Outcome as outcome:
         failure = outcome.failure
         if outcome.__cause__:

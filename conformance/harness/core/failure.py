@@ -90,6 +90,8 @@ def same_failure(
     if (one.kind, one.gradient) != (other.kind, other.gradient):
         return False
     if on_two_targets is None:
+        if one.kind == Kind.CRASH:  # here a number tells how the process ended
+            return one.text.partition("\n")[0] == other.text.partition("\n")[0]
         by_fields = one.tensor is not None or one.kind in (Kind.TIMEOUT, Kind.ACCEPTED, Kind.MEMORY)
         return by_fields or without_details(one.text) == without_details(other.text)
     if (one.stage, one.step) != (other.stage, other.step):

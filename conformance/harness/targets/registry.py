@@ -8,11 +8,13 @@ from conformance.harness.targets.adapters import find_adapter
 from conformance.harness.targets.routes.builtin import BUILTIN, as_target
 from conformance.harness.targets.routes.onnx import OnnxTarget
 
+_once_each = cache(as_target)  # so that two references to one adapter give one target
+
 
 @cache
 def resolve(reference: str) -> Target:
     """The target for a built-in name, an entry point's name, `file.py:attr` or `module:attr`."""
-    target = BUILTIN.get(reference.lower()) or as_target(find_adapter(reference, BUILTIN))
+    target = BUILTIN.get(reference.lower()) or _once_each(find_adapter(reference, BUILTIN))
     if Need.ONNX_FILE in target.expresses and not isinstance(target, OnnxTarget):
         target.expresses &= ~Need.ONNX_FILE  # it has no way to take a file
     return target

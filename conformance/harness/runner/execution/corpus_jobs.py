@@ -54,7 +54,8 @@ def _run(job: Job) -> tuple[float, int] | None:
         def load(step: Load) -> OnArrays:
             """From a copy, since a runtime may write beside its file."""
             (folder := Path(scratch, step.artifact.parent.name)).mkdir()
-            return OnArrays.load(adapter, replace(step, artifact=shutil.copy(step.artifact, folder)), job.setup.options)
+            file = shutil.copyfile(step.artifact, folder / step.artifact.name)
+            return OnArrays.load(adapter, replace(step, artifact=file), job.setup.options)
 
         player, stored = Player(load), StoredTrace(corpus, script, adapter)
         try:

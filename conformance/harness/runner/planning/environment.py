@@ -44,13 +44,14 @@ def describe_environment(settings: Settings, targets: Iterable[Target]) -> Envir
 def describe_target(reference: str, target: Target, level: Level) -> TargetInfo:
     builtin = reference in BUILTIN
     declared = [] if builtin else target.easing
-    narrowed = _narrowing(target, level, target.expresses if builtin else _route_of(target).expresses)
+    narrowed = _narrowing(target, level, target.expresses if builtin else _route_of(target))
     return TargetInfo(name=target.name, reference=reference, builtin=builtin, declared=declared, narrowed=narrowed)
 
 
-def _route_of(target: Target) -> type[Target]:
-    """The class of ours that it was made from."""
-    return next(kind for kind in type(target).__mro__ if kind.__module__.startswith("conformance.harness."))
+def _route_of(target: Target) -> Need:
+    """What it would express as its factory, or the class of ours behind it, made it."""
+    ours = next(kind for kind in type(target).__mro__ if kind.__module__.startswith("conformance.harness."))
+    return target.route_expresses or ours.expresses  # type: ignore[attr-defined]
 
 
 def _narrowing(target: Target, level: Level, route: Need) -> str | None:

@@ -1,6 +1,5 @@
 """The built-in targets, and the route for an adapter that a factory made."""
 
-from functools import cache
 from types import SimpleNamespace
 
 from conformance.harness.core.adapter import DECLARABLE, Adapter, Target
@@ -38,11 +37,9 @@ named = SimpleNamespace(**BUILTIN)  # for a reference of the form module:attribu
 
 
 def as_target(adapter: Adapter) -> Target:
-    return adapter if isinstance(adapter, Target) else _on_its_route(adapter)
-
-
-@cache
-def _on_its_route(adapter: Adapter) -> Target:
+    """As the adapter now stands."""
+    if isinstance(adapter, Target):
+        return adapter
     route = adapter.route
     assert route
     target: Target
@@ -50,5 +47,5 @@ def _on_its_route(adapter: Adapter) -> Target:
         target = OnnxTarget(adapter.name, route.function, route.exporter, route.opset)
     else:
         target = (CompileTarget if route.kind == "compile" else VendorExport)(adapter.name, route.function)
-    target.options, target.controls = adapter.options, route.controls
+    target.options, target.controls, target.route_expresses = adapter.options, route.controls, target.expresses
     return target.declare(**{name: getattr(adapter, name) for name in DECLARABLE})
