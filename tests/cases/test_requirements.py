@@ -63,7 +63,7 @@ def test_bare(case, target):
 @gru
 def test_bug(case, target):
     use(case, target)
-    {}["a slip"]
+    raise NameError("a slip")
 """
 OUTCOMES = {
     "asserts-gru": ("wrong", 'assert case.config.kind == "lstm"'),
