@@ -1,7 +1,5 @@
 """The calls that show who ran the RNN are judged too, and a declared precision gives no false failure."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 
@@ -10,11 +8,12 @@ from conformance.harness.cases import relu_margin
 from conformance.harness.cases.catalog import find
 from conformance.harness.cases.check import Comparisons, comparing
 from conformance.harness.cases.oracle import Oracle
-from conformance.harness.core.adapter import Adapter
+from conformance.harness.core.adapter import Adapter, Target
 from conformance.harness.core.failure import Outcome
 from conformance.harness.runner.execution.execute import execute
 from conformance.harness.targets.requirement import call_requirement
 from conformance.harness.targets.routes.graphs import Graph, Node
+from conformance.harness.targets.subject import Subject
 from conformance.rnn.test_dropout import MaskFinder, revealing_model
 from tests.support import rounding
 from tests.support.here import bad, jobs, result_here
@@ -92,7 +91,8 @@ def test_a_failed_lookup_in_a_vendors_results_is_the_vendors_error(error):
     def requirement(case, target):
         raise error("h_n")
 
-    case, subject = find(GRU).but(requirement=requirement), SimpleNamespace(used=True)
+    case, subject = find(GRU).but(requirement=requirement), Subject(Target("acme"))
+    subject.used = True
     with pytest.raises(Outcome, match="could not be used") as raised:
         call_requirement(case, subject, vendor=True)
     assert raised.value.verdict == "error"
