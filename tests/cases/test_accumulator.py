@@ -85,6 +85,7 @@ def test_it_is_shown_wherever_the_score_is(in_process, tmp_path, reference):
     assert NOTE in (tmp_path / "badges" / f"{info.name}.svg").read_text()
 
 
+@pytest.mark.long
 def test_a_corpus_gives_the_same_limits(command):
     assert command("corpus", "--exporter=legacy", f"--case={CELL}", "--out=corpus", "-n", 1).status == 0
     targets = [f"--target={adapter(name, 'runtimes')}" for name in ("adds_in_float16", "undeclared")]

@@ -139,6 +139,7 @@ def test_adapters(command):
     assert done.verdicts == {(GRU, name): verdict for name, verdict in verdicts.items()}, done.output
 
 
+@pytest.mark.long
 def test_a_shim(command):
     case = "guards/hooks/added-pre-gru"
     options = ["--shim", "late_hooks.py:shim", "--target", "compile", "--case", case]

@@ -47,7 +47,7 @@ def as_file(model, graph_name, path: Path):
     nodes = [helper.make_node("Mul", ["b", "weight"], ["y"]), helper.make_node("Sub", ["b", "a"], ["z"])]
     graph = helper.make_graph(nodes, graph_name, [b, a], [z, y], [weight])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), path)
-    return OnnxFile(path, "ba", example=inputs(model.weight.dtype, 0), exported=False)
+    return OnnxFile(path, "ba", example=inputs(model.weight.dtype, 0))
 
 
 def available(name):

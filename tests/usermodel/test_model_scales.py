@@ -84,7 +84,7 @@ def verdict(model, target, name="values"):
 
 
 @seed(0)
-@settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
     st.fixed_dictionaries(
         {

@@ -75,10 +75,11 @@ def test_try_says_when_the_rnn_is_not_the_cause(warm):
     ],
 )
 def test_a_bad_model_gets_one_message_and_an_earlier_trial_stays(warm, tmp_path, reference, words):
-    (tmp_path / "try.json").write_text("earlier")
+    earlier = (ROOT / "tests" / "data" / "release-2" / "try.json").read_text()
+    (tmp_path / "try.json").write_text(earlier)
     status, output = warm("try", reference, "--target", "eager", "-n", 1, "--out", ".")
     assert status == 2 and output.count("error: ") == 1 and words in output and "Traceback" not in output
-    assert (tmp_path / "try.json").read_text() == "earlier"
+    assert (tmp_path / "try.json").read_text() == earlier
 
 
 def test_a_known_fault_fails_a_run_until_a_baseline_has_it(warm, tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from conformance.evidence import load_in_onnx_runtime, watching_sessions
 from conformance.harness.core.adapter import Adapter, onnx_target
 from conformance.harness.core.diagnosis import diagnose
-from conformance.harness.core.errors import UsageError
+from conformance.harness.core.errors import UsageError, suggestion
 from conformance.harness.core.failure import Mismatch, Outcome, left_to_pytorch, stages
 from conformance.harness.core.player import OnArrays, Player, require_evidence
 from conformance.harness.core.trace import Call, Load
@@ -21,7 +21,7 @@ from conformance.harness.runner.execution.attempts import attempted
 from conformance.harness.runner.execution.blocked import CONTROLS
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
 from conformance.harness.runner.execution.jobs import Attempt, Job, Replay
-from conformance.harness.targets.adapters import find_adapter
+from conformance.harness.targets.adapters import by_name, find_adapter
 
 BUILTIN = {"onnx": "dynamo", "onnx-legacy": "legacy"}  # with their exporters
 
@@ -31,6 +31,8 @@ def find_runtime(reference: str) -> Adapter:
         return onnx_target(reference.lower(), load_in_onnx_runtime, BUILTIN[reference.lower()])
     if reference.startswith(CONTROLS):
         return onnx_target("control", load_in_onnx_runtime if reference.endswith("_in_runtime") else load_in_evaluator)
+    if ":" not in reference and reference not in (known := [*BUILTIN, *by_name()]):
+        raise UsageError(f"'{reference}' names no ONNX target, which a corpus needs.{suggestion(reference, known)}")
     adapter = Adapter.of(find_adapter(reference, BUILTIN))
     if not adapter.route or adapter.route.kind != "onnx":
         raise UsageError(f"{reference} does not come from onnx_target, and a corpus holds only ONNX files.")
