@@ -20,12 +20,14 @@ EXPORT_NEEDS = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Nee
 # The legacy exporter traces, and so takes one branch for good.
 ONNX_NEEDS = {"legacy": Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE}
 ONNX_NEEDS["dynamo"] = ONNX_NEEDS["legacy"] | Need.BRANCHES
+KERNEL_NEEDS = Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES | Need.LIVE
+TORCHSCRIPT_NEEDS = {"trace": Need.DYNAMIC | Need.PYTHON, "script": Need.DYNAMIC}
 
 
 class Route(NamedTuple):
-    """How a factory's target gets a model. `function` is its back end, its `lower` or its `load`."""
+    """How a factory's target gets a model. `function` is its back end, its `lower`, `load` or `layer`."""
 
-    kind: Literal["compile", "export", "onnx"]
+    kind: Literal["compile", "export", "onnx", "kernel", "trace", "script"]
     function: Any
     exporter: str = "dynamo"
     opset: int | None = None
@@ -197,6 +199,27 @@ def onnx_target(
     if opset is not None and (type(opset) is not int or opset < 1):
         raise ValueError(f"opset must be a positive whole number, not {opset!r}")
     return Adapter(name, Route("onnx", load, exporter, opset), expresses=ONNX_NEEDS[exporter]).declare(**declarations)
+
+
+def kernel_target(name: str, layer: Callable[..., Any], **declarations: Any) -> Adapter:
+    """A target for one layer in one direction, on NumPy arrays. docs/kernels.md explains the arguments.
+
+    `layer(kind, x, state, weights, lengths, reverse)` returns `(output, state)`.
+    """
+    if not callable(layer):
+        raise TypeError(f"layer must be a function, not {type(layer).__name__}")
+    return Adapter(name, Route("kernel", layer), expresses=KERNEL_NEEDS, cost=0.05).declare(**declarations)
+
+
+def torchscript_target(
+    name: str, load: Callable[..., Run], method: Literal["trace", "script"] = "trace", **declarations: Any
+) -> Adapter:
+    """A target for a converter of TorchScript files: `load(path)` returns `run`, which takes NumPy arrays."""
+    if not callable(load):
+        raise TypeError(f"load must be a function, not {type(load).__name__}")
+    if method not in TORCHSCRIPT_NEEDS:
+        raise ValueError(f"method must be 'trace' or 'script', not {method!r}")
+    return Adapter(name, Route(method, load), expresses=TORCHSCRIPT_NEEDS[method]).declare(**declarations)
 
 
 def adapted(found: Any) -> Any:

@@ -82,6 +82,15 @@ def aoti_load(path: Path) -> Callable[..., Any]:
     return _inductor.aoti_load_package(str(path))
 
 
+def dequantized_weights(params: Sequence[Any]) -> list[torch.Tensor | None]:
+    """The two weights and two biases of each pass of a dynamically quantized RNN, in float32."""
+    found: list[torch.Tensor | None] = []
+    for each in params:
+        (w_ih, b_ih), (w_hh, b_hh) = (linear.__getstate__()[0][:2] for linear in each.__getstate__()[0][4])
+        found += [w_ih.dequantize(), w_hh.dequantize(), b_ih, b_hh]
+    return found
+
+
 def import_onnx_exporter() -> None:
     """With the part of onnxscript that this torch asks for, which an older onnxscript lacks."""
     from torch.onnx._internal import _lazy_import

@@ -55,13 +55,15 @@ class _Repetition:
         else:
             inputs = self._other_inputs()
         given = replicas(inputs)
-        results, work = profiling.arithmetic(lambda: built.repeat(given))
+        results, work = profiling.arithmetic(lambda: built.repeat(given), built.program.only_the_rnn)
         if self._oracle:
             check_result(results, self._oracle.account_for(results, inputs), _CONTEXT)
         else:
             self._require_same(inputs, results)
         if not work and not trains:
             return []
+        if built.program.only_the_rnn:
+            return sorted(name for _, name in work)
         allowance = profiling.allowance(lambda: built.model(*inputs), eager_rnn=built.program.may_break)
         if self._oracle and trains:
             work += profiling.unexplained(self._backward(self._oracle, results, given), allowance)

@@ -5,11 +5,17 @@ An ONNX file has two, ONNX Runtime and an evaluator of the specification, so tha
 
 from typing import Any
 
+import torch
+
 from conformance.evidence import load_in_onnx_runtime
+from conformance.harness.cases.equations import Recurrence, Weights
 from conformance.harness.core.adapter import Run, Target
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
+from conformance.harness.targets.routes.arrays import to_tensor
 from conformance.harness.targets.routes.compile import CompileTarget
 from conformance.harness.targets.routes.export import VendorExport
+from conformance.harness.targets.routes.jit import VendorScript
+from conformance.harness.targets.routes.kernel import KernelTarget
 from conformance.harness.targets.routes.onnx import OnnxTarget
 
 
@@ -22,6 +28,25 @@ def _as_exported(program: Any, example_inputs: Any) -> Run:
     return program.module()
 
 
+def _in_pytorch(path: str) -> Run:
+    module = torch.jit.load(path)
+    return lambda *arrays: module(*map(to_tensor, arrays))
+
+
+def _by_the_equations(kind: str, x: Any, state: Any, weights: Any, lengths: Any, reverse: bool) -> Any:
+    """What is left of a kernel's case is PyTorch's work around the RNN."""
+
+    def wide(array: Any) -> Any:
+        return None if array is None else to_tensor(array).double()
+
+    given = Weights(*map(wide, weights.values()))
+    output, final = Recurrence(kind).direction(wide(x), tuple(map(wide, state)), given, reverse, to_tensor(lengths))
+    return output.numpy().astype(x.dtype), [part.numpy().astype(x.dtype) for part in final]
+
+
+kernel = _control(KernelTarget("control", _by_the_equations))
+trace = _control(VendorScript("control", "trace", _in_pytorch))
+script = _control(VendorScript("control", "script", _in_pytorch))
 compile = _control(CompileTarget("control", "eager"))
 export = _control(VendorExport("control", _as_exported))
 dynamo_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime))

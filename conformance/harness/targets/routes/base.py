@@ -53,6 +53,7 @@ class Program:
     graph: Graph | None = None
     missing_evidence: Callable[[], str | None] = lambda: None  # asked at the end: why this is no proof of a capture
     may_break: bool = False  # whether the case lets the RNN run in eager, between compiled graphs
+    only_the_rnn: bool = False  # whether the route itself leaves the rest of the model to PyTorch
 
     def __call__(self, *inputs: Tensor) -> Any:
         return self.run(*inputs)

@@ -7,7 +7,8 @@ from conformance.harness.core.needs import Tier
 from conformance.harness.targets.routes.base import Eager
 from conformance.harness.targets.routes.compile import CompileTarget, Inductor
 from conformance.harness.targets.routes.export import AotInductor, CoreExport, Export, VendorExport
-from conformance.harness.targets.routes.jit import TorchScript
+from conformance.harness.targets.routes.jit import TorchScript, VendorScript
+from conformance.harness.targets.routes.kernel import KernelTarget
 from conformance.harness.targets.routes.onnx import OnnxRuntime, OnnxTarget
 
 
@@ -43,9 +44,13 @@ def as_target(adapter: Adapter) -> Target:
     route = adapter.route
     assert route
     target: Target
-    if route.kind == "onnx":
-        target = OnnxTarget(adapter.name, route.function, route.exporter, route.opset)
-    else:
-        target = (CompileTarget if route.kind == "compile" else VendorExport)(adapter.name, route.function)
+    match route.kind:
+        case "onnx":
+            target = OnnxTarget(adapter.name, route.function, route.exporter, route.opset)
+        case "trace" | "script":
+            target = VendorScript(adapter.name, route.kind, route.function)
+        case _:
+            routes = {"compile": CompileTarget, "export": VendorExport, "kernel": KernelTarget}
+            target = routes[route.kind](adapter.name, route.function)
     target.options, target.controls, target.route_expresses = adapter.options, route.controls, target.expresses
     return target.declare(**{name: getattr(adapter, name) for name in DECLARABLE})

@@ -19,30 +19,31 @@ _FAMILIES = {
     "elementwise": "add sub rsub mul div neg reciprocal addcmul addcdiv lerp sum",
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
+KERNEL = "the vendor's kernel"  # the name of its calls in a profile
 Returned = TypeVar("Returned")
 Work = Counter[tuple[str, str]]  # calls by (family, operator)
 
 
-def arithmetic(call: Callable[[], Returned]) -> tuple[Returned, Work]:
+def arithmetic(call: Callable[[], Returned], only_the_rnn: bool = False) -> tuple[Returned, Work]:
     """What `call` returns, and the outermost arithmetic operators that PyTorch runs in it.
 
-    Views, copies and casts are not work.
+    Views, copies and casts are not work. With `only_the_rnn`, nor is anything but an RNN operator outside `KERNEL`.
     """
     with compat.cpu_profile() as profile:
         returned = call()
     roots = [event for event in profile.events() or () if event.cpu_parent is None]
-    return returned, Counter(found for event in roots for found in _outermost(event))
+    return returned, Counter(found for event in roots for found in _outermost(event, not only_the_rnn))
 
 
-def _outermost(event: Any) -> Iterator[tuple[str, str]]:
+def _outermost(event: Any, counts: bool) -> Iterator[tuple[str, str]]:
     namespace, _, name = event.name.partition("::")
     if namespace in ("aten", "prims", "mkldnn", "mkl", "quantized", "rnn_conformance"):
-        family = "rnn" if is_rnn_operator(name) else _FAMILY_OF.get(name.strip("_"))
+        family = "rnn" if is_rnn_operator(name) else _FAMILY_OF.get(name.strip("_")) if counts else None
         if family:
             yield family, event.name
             return
     for child in event.cpu_children:
-        yield from _outermost(child)
+        yield from _outermost(child, counts or event.name == KERNEL)
 
 
 def allowance(eager_call: Callable[[], Any], eager_rnn: bool = False) -> Counter[str]:
