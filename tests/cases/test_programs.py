@@ -253,10 +253,10 @@ def test_a_runtime_on_a_node(verdict, target, node, expected):
 
 
 @pytest.mark.long
-def test_operators_are_scored_apart_and_have_a_repro(command):
+def test_operators_count_in_a_vendors_score_and_have_a_repro(command):
     cases = ["--case=operators/nodes/rnn-forward-relu", "--case=rnn/values/gru-uni-l1-f32"]
     done = command("run", "--target", "tract", *cases)
-    assert re.search(r"score +100%\s+ONNX operator score +0%", done.output), done.output
+    assert re.search(r"score +50%\s+ONNX operator score +0%", done.output), done.output
     done = command("repro", "--target", "tract", cases[0], "--out", "bug")
     assert done.status == 0 and "FAILED: result 0 is off" in done.output, done.output
 

@@ -97,7 +97,7 @@ def test_a_partial_update_keeps_the_edition(path, run):
 
 
 def test_diff_sets_the_newer_editions_cases_apart(in_process, tmp_path):
-    report(result(OLD)).write(tmp_path / "first.json")
+    report(result(OLD), edition=1).write(tmp_path / "first.json")
     report(result(OLD), edition=2).write(tmp_path / "fewer.json")
     report(result(OLD), result("later", "wrong"), edition=2).write(tmp_path / "second.json")
     report(result(OLD), result(OTHER), result("later", "wrong"), edition=2).write(tmp_path / "more.json")

@@ -45,7 +45,7 @@ def test_a_badge_shows_what_eased_the_score(in_process, saved, tmp_path):
     assert json.loads((tmp_path / "b" / "acme.json").read_text()) == {
         "schemaVersion": 1,
         "label": "RNN conformance: acme",
-        "message": "50% smoke, 1/2 cases, shims: dropout, 1 blocked",
+        "message": "50% smoke, 1 silently wrong, 1/2 cases, shims: dropout, 1 blocked",
         "color": "c62828",
     }
     pictures = [ElementTree.parse(file).getroot() for file in (tmp_path / "b").glob("*.svg")]
@@ -54,7 +54,7 @@ def test_a_badge_shows_what_eased_the_score(in_process, saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("passed", "blocked", "opening", "colour"),
-    [(2, 178, "inconclusive smoke, 2/2", "666666"), (7, 3, "100% smoke", "9a6700"), (7, 0, "100% smoke", "2e7d32")],
+    [(2, 178, "inconclusive smoke", "666666"), (7, 3, "100% smoke", "9a6700"), (7, 0, "100% smoke", "2e7d32")],
 )
 def test_blocked_cases_earn_no_colour(in_process, saved, tmp_path, passed, blocked, opening, colour):
     run = report(*(result(n) for n in range(passed)), *(result(f"b{n}", "blocked") for n in range(blocked)))

@@ -35,6 +35,8 @@ def test_the_summary_of_a_run():
     assert_expected_inline(
         summary(RUN),
         """\
+acme: 60% (3 of 5 pass), 1 silently wrong
+
 Causes of failures on acme, each with a command for its smallest case
   1 wrong: The results are those of tanh in place of relu.
     rnn-conformance run --target a.py:t --case rnn/values/relu-uni-l1-f32
@@ -68,9 +70,9 @@ def test_the_markdown_page():
         """\
 ## RNN conformance
 
-| Target | Score | Passed | Level | Notes |
-|----------|---------|----------|---------|-----------|
-| acme | 60% | 3/5 | smoke | 1 blocked |
+| Target | Score | Silently wrong | Passed | Level | Notes |
+|----------|---------|------------------|----------|---------|-----------|
+| acme | 60% | 1 | 3/5 | smoke | 1 blocked |
 
 - torch 2.13.0
 
@@ -86,13 +88,13 @@ def test_the_markdown_page():
 
 | Profile or feature | acme |
 |------------------------|----------------------------------------------------|
-| float32-inference | 3 of 5 pass (the whole profile has 413), 1 blocked |
+| float32-inference | 3 of 5 pass (the whole profile has 605), 1 blocked |
 | RNN with tanh | 1 of 1 pass |
 | RNN with relu | 0 of 1 pass |
 | GRU | 1 of 1 pass |
 | LSTM | 1 of 1 pass |
 | LSTM with a projection | 0 of 1 pass, 1 blocked |
-| bfloat16 | 0 of 1 pass (the whole profile has 47) |
+| bfloat16 | 0 of 1 pass (the whole profile has 56) |
 
 | Topic | acme |
 |------------|--------|

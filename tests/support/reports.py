@@ -1,5 +1,6 @@
 """Reports made up for the tests of whatever reads them."""
 
+from conformance.harness.report.editions import CURRENT
 from conformance.harness.report.report import Environment, Report, Result, TargetInfo
 
 HOSTILE = '</script><img src=x onerror="document.title=1"> | `*a*` [b](https://c.example) \x1b[31m\x00 ]]> &amp;'
@@ -17,5 +18,9 @@ def report(*results, torch="2.13.0", **more):
         python="3.11", platform="linux", packages={"torch": torch}, torch_commit="abc", cpu_features=[], device="cpu"
     )
     names = dict.fromkeys(each.target for each in results)
-    fields = {"complete": True, "targets": [TargetInfo(name=name, reference="a.py:t", builtin=False) for name in names]}
+    fields = {
+        "complete": True,
+        "edition": CURRENT,
+        "targets": [TargetInfo(name=name, reference="a.py:t", builtin=False) for name in names],
+    }
     return Report(version="0.1.0", level="smoke", environment=environment, results=list(results), **{**fields, **more})

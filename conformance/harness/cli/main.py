@@ -12,7 +12,7 @@ from conformance.harness.cli.check import ABORT, check
 from conformance.harness.cli.corpus import corpus, judge
 from conformance.harness.cli.fuzz import fuzz
 from conformance.harness.cli.list_command import list_things
-from conformance.harness.cli.reports import badge, diff, merge, report
+from conformance.harness.cli.reports import badge, baseline, diff, merge, report
 from conformance.harness.cli.repro import repro
 from conformance.harness.cli.run import run
 from conformance.harness.cli.streams import Lasting
@@ -24,7 +24,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command("try")(try_model)
 app.command()(run)
 app.command("list")(list_things)
-for command in (report, badge, diff, merge, repro, corpus, judge, fuzz, validate, bisect, check):
+for command in (report, badge, baseline, diff, merge, repro, corpus, judge, fuzz, validate, bisect, check):
     app.command()(command)
 
 

@@ -53,6 +53,24 @@ def badge(
     print("\n".join(map(str, write_badges(Report.read(source), source, out))))
 
 
+def baseline(
+    source: OneReport, out: Annotated[Path, Option(metavar="FILE", help="The baseline to write or update.")]
+) -> None:
+    """Record a report's verdicts as a baseline, as `run --update-baseline` would have."""
+    from conformance.harness.report.baseline import update_baseline
+    from conformance.harness.report.editions import CURRENT
+    from conformance.harness.report.report import Report
+
+    _refuse_to_overwrite(out, [source])
+    found = Report.read(source)
+    if reason := found.why_partial():
+        raise UsageError(f"No baseline from {source}: {reason}.")
+    if found.edition > CURRENT:
+        raise UsageError(f"{source} is of edition {found.edition}, newer than our {CURRENT}. Upgrade rnn-conformance.")
+    update_baseline(out, found)
+    print(f"{len(found.results)} verdicts are recorded in {out}")
+
+
 def diff(old: Annotated[Path, Argument(metavar="A.json")], new: Annotated[Path, Argument(metavar="B.json")]) -> None:
     """Show what changed between two reports. Exits 1 if a verdict changed, and 2 if a report is incomplete."""
     from conformance.harness.report.changes import additions, changed_settings, changes

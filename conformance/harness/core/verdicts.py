@@ -49,6 +49,10 @@ class Level(_Word):
     STANDARD = "standard"
     FULL = "full"
 
+    @property
+    def rank(self) -> int:
+        return list(Level).index(self)
+
 
 def percent(share: Fraction) -> str:
     """To one decimal, rounded down so that only a clean sheet reads 100%."""

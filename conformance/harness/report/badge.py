@@ -9,12 +9,13 @@ from typing import NamedTuple
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.verdicts import Score
 from conformance.harness.report.profiles import profile_scores
-from conformance.harness.report.report import Report, Result, score
+from conformance.harness.report.report import Report, Result
 from conformance.harness.report.templates import render
-from conformance.harness.report.text import qualifiers, single_line
+from conformance.harness.report.text import qualifiers, silently_wrong, single_line
 from conformance.harness.system.files import write_atomically
 
-_COLOURS = ((1.0, "#2e7d32"), (0.9, "#557c14"), (0.6, "#9a6700"), (0.0, "#c62828"))
+_NOT_GREEN = 0.6  # the share whose colour is the best that a target with a silently wrong result gets
+_COLOURS = ((1.0, "#2e7d32"), (0.9, "#557c14"), (_NOT_GREEN, "#9a6700"), (0.0, "#c62828"))
 _CHARACTER_WIDTH, _PADDING = 6.4, 12
 
 
@@ -27,24 +28,24 @@ class _Badge(NamedTuple):
 
 def _badges(report: Report, name: str, results: list[Result]) -> Iterator[_Badge]:
     """One for the level, unless the run was filtered, and one for each profile that was run whole."""
-    total, stem = score(results), file_stem(name)
+    total, stem, wrong = report.score_of(name), file_stem(name), silently_wrong(report, name)
+    most = _NOT_GREEN if report.silently_wrong(name) else 1
     if not report.filtered:
-        words = [f"{total.percent} {report.level}", f"{total.passed}/{total.counted} cases"]
-        share = total.passed / (total.counted + total.blocked) if total.conclusive else None
+        words = [f"{total.percent} {report.level}", wrong, f"{total.passed}/{total.counted} cases"]
+        share = min(total.passed / (total.counted + total.blocked), most) if total.conclusive else None
         yield _Badge(stem, f"RNN conformance: {name}", [*words, *qualifiers(report, name, total)], share)
     for profile, own in profile_scores(results, report.edition).items():
         if own.whole:
             notes = qualifiers(report, name, Score.of(own.verdicts.elements()), operators=False)
             label = f"RNN {profile}, edition {report.edition}: {name}"
-            yield _Badge(f"{stem}.{profile}", label, [own.percent, f"{own.fraction} cases", *notes], float(own.share))
+            words = [own.percent, f"{wrong} in the run", f"{own.fraction} cases", *notes]
+            yield _Badge(f"{stem}.{profile}", label, words, min(float(own.share), most))
 
 
 def refusal(report: Report) -> str | None:
     """Why this run cannot stand for a whole level, or even for a whole profile."""
-    if not report.complete:
-        return "the run was interrupted, or some cases got no verdict"
-    if report.shard is not None and report.shard.count > 1:
-        return f"it is only shard {report.shard}. Merge all the shards first"
+    if reason := report.why_partial():
+        return reason
     if report.filtered and not any(list(_badges(report, *each)) for each in report.by_target().items()):
         return f"the run was filtered to a part of the {report.level} level. Run it without --case or -k"
     return None

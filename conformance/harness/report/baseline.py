@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tomlkit.items import Comment, Item, KeyType, SingleKey, Table, Trivia
 
 from conformance.harness.core.errors import UsageError
-from conformance.harness.core.verdicts import Verdict
+from conformance.harness.core.verdicts import Level, Verdict
 from conformance.harness.report.editions import CURRENT, edition_of
 from conformance.harness.report.report import KnownFailure, Report, Result
 from conformance.harness.report.text import printable
@@ -38,6 +38,7 @@ class Baseline(BaseModel):
 
     format: Literal[1] = 1
     edition: int = Field(default=1, ge=1, strict=True)
+    level: Level | None = None  # the highest that it was recorded at, if that is known
     target: dict[str, dict[str, Verdict]] = {}
 
     @classmethod
@@ -49,7 +50,7 @@ class Baseline(BaseModel):
         folded: dict[str, dict[str, Verdict]] = {}
         for name, cases in found.target.items():
             folded.setdefault(name.lower(), {}).update({case.lower(): verdict for case, verdict in cases.items()})
-        return cls(edition=found.edition, target=folded)
+        return cls(edition=found.edition, level=found.level, target=folded)
 
     def judge(self, result: Result) -> Result:
         """Any change is a difference: one for the worse is a regression, and one for the better a stale entry.
@@ -165,6 +166,8 @@ class _Editor:
         for key, number in self.baseline.model_dump(include={"format", "edition"}).items():
             if number > 1 or (key,) in self.comments:
                 opening.add(key, self._commented(opening, tomlkit.integer(number), key))
+        if level := self.baseline.level:
+            opening.add("level", self._commented(opening, tomlkit.string(level.value), "level"))
         yield opening
         if self.comments["target",] != _Comments():
             section = tomlkit.document()
@@ -193,13 +196,17 @@ def update_baseline(path: Path, report: Report, exists: Callable[[str], bool] = 
     if is_stream(path):
         raise UsageError(f"Cannot update the baseline {path}: it is a pipe or a device.")
     with turn_to_update(path):
-        baseline, text = (Baseline.read(path), read_text(path)) if path.exists() else (Baseline(edition=CURRENT), "")
+        baseline, text = (Baseline.read(path), read_text(path)) if path.exists() else (Baseline(), "")
         editor = _Editor(baseline, text)
+        if not tomllib.loads(text):  # a new one
+            baseline.edition, baseline.level = report.edition, report.level
+        elif report.level.rank > (baseline.level or Level.SMOKE).rank:  # one that names none may be of any level
+            baseline.level = report.level
         for name, entries in baseline.target.items():
             for case in [case for case in entries if not exists(case)]:
                 editor.remove(name, case)
         if baseline.covered_by(report):
-            baseline.edition = CURRENT
+            baseline.edition = max(baseline.edition, report.edition)
             for name, entries in baseline.target.items():
                 for case in [case for case, verdict in entries.items() if verdict == Verdict.PASS]:
                     editor.remove(name, case)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from conformance.harness.core.verdicts import Score, Verdict
 from conformance.harness.report.causes import causes_of
 from conformance.harness.report.markdown import fenced, plain, table
-from conformance.harness.report.report import Cause, Report, Result, score
+from conformance.harness.report.report import Cause, Report, Result
 from conformance.harness.report.support import Row, support_rows
 from conformance.harness.report.templates import render
-from conformance.harness.report.text import explain, headline, qualifiers, single_line, versions
+from conformance.harness.report.text import explain, headline, lead, qualifiers, single_line, versions
 
 # A job summary on GitHub may hold 1 MiB.
 _MARKDOWN_CAUSES, _MARKDOWN_DIFFERENCES = 20, 50
@@ -25,6 +25,8 @@ class Column:
     report: Report
     results: list[Result]
     score: Score
+    wrong: int
+    lead: str
     notes: list[str]
     versions: str
     causes: list[Cause]
@@ -35,7 +37,7 @@ def columns_of(reports: Sequence[Report]) -> list[Column]:
     uses, columns = Counter(name for _, _, name, _ in groups), []
     causes = [report.causes or causes_of(report) for report in reports]  # an older report has none
     for number, report, name, results in groups:
-        total = score(results)
+        total = report.score_of(name)
         partial = {
             "incomplete": not report.complete,
             "filtered": report.filtered,
@@ -45,7 +47,19 @@ def columns_of(reports: Sequence[Report]) -> list[Column]:
         notes += [f"{new} new in edition {report.edition}"] if (new := sum(result.new for result in results)) else []
         title = single_line(name if uses[name] == 1 else f"{name} ({number})")
         own = [cause for cause in causes[number - 1] if cause.target == name]
-        columns.append(Column(title, report, results, total, notes, versions(report), own))
+        columns.append(
+            Column(
+                title,
+                report,
+                results,
+                total,
+                report.silently_wrong(name),
+                lead(report, name),
+                notes,
+                versions(report),
+                own,
+            )
+        )
     return columns
 
 
@@ -86,11 +100,12 @@ def markdown(reports: Sequence[Report]) -> str:
     columns = columns_of(reports)
     lines = ["## RNN conformance", "", *(line for text in _warnings(columns) for line in (f"**{plain(text)}**", ""))]
     lines += table(
-        ["Target", "Score", "Passed", "Level", "Notes"],
+        ["Target", "Score", "Silently wrong", "Passed", "Level", "Notes"],
         [
             [
                 c.title,
                 c.report.shown_score(c.score),
+                str(c.wrong),
                 f"{c.score.passed}/{c.score.counted}",
                 c.report.level,
                 ", ".join(c.notes),

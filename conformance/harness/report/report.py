@@ -141,9 +141,27 @@ class Report(BaseModel):
             groups.setdefault(result.target, []).append(result)
         return {name: results for name, results in groups.items() if results}
 
+    def score_of(self, target: str) -> Score:
+        """The figure that every page leads with. A built-in target's is PyTorch's alone, without ONNX's operators."""
+        results = [result for result in self.results if result.target == target]
+        builtin = any(info.builtin for info in self.targets if info.name == target)
+        return score(results) if builtin else Score.of(result.verdict for result in results if result.scored)
+
+    def silently_wrong(self, target: str) -> int:
+        """Unscored cases count too, but for those to which ONNX's specification gives no one answer."""
+        wrong = [result for result in self.results if result.target == target and result.verdict == Verdict.WRONG]
+        return sum(result.scored or not result.case.startswith(OPERATORS) for result in wrong)
+
     def shown_score(self, total: Score) -> str:
         """A run that stopped early has none."""
         return total.percent if self.complete else "incomplete"
+
+    def why_partial(self) -> str | None:
+        if not self.complete:
+            return "the run was interrupted, or some cases got no verdict"
+        if self.shard is not None and self.shard.count > 1:
+            return f"it is only shard {self.shard}. Merge all the shards first"
+        return None
 
     def only_blocked(self) -> list[str]:
         """The targets that have blocked cases, and no verdict of their own."""

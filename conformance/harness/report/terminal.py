@@ -10,8 +10,8 @@ from rich.text import Text
 
 from conformance.harness.core.verdicts import Score, Verdict
 from conformance.harness.report.profiles import PROFILES, profile_scores
-from conformance.harness.report.report import Report, operator_score, score
-from conformance.harness.report.text import cause_line, explain, printable, versions
+from conformance.harness.report.report import Report, operator_score
+from conformance.harness.report.text import cause_line, explain, lead, printable, single_line, versions
 
 _PLAIN_PROGRESS_LINES = 10
 _CAUSES = 20  # shared among the targets
@@ -62,6 +62,9 @@ class ProgressBar:
 
 
 def print_summary(console: Console, report: Report, *, differences: bool = True) -> None:
+    for name in report.by_target():
+        if report.score_of(name).counted or report.silently_wrong(name):
+            console.print(single_line(f"{name}: {lead(report, name)}"), style="bold", soft_wrap=True)
     _print_causes(console, report)
     _print_scores(console, report)
     _print_profiles(console, report)
@@ -116,7 +119,7 @@ def _print_scores(console: Console, report: Report) -> None:
             if any((topic, name) in cells for name in group):
                 table.add_row(topic, *(_cell(Score.of(cells.get((topic, name), []))) for name in group))
         table.add_section()
-        totals = [score(by_target[name]) for name in group]
+        totals = [report.score_of(name) for name in group]
         table.add_row("score", *map(report.shown_score, totals), style="bold")
         nodes = [operator_score(by_target[name]) for name in group]
         if any(total.counted for total in nodes):

@@ -73,6 +73,16 @@ def single_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def silently_wrong(report: Report, target: str) -> str:
+    return f"{report.silently_wrong(target)} silently wrong"
+
+
+def lead(report: Report, target: str) -> str:
+    """What the summary and the page say first about a target."""
+    total = report.score_of(target)
+    return f"{report.shown_score(total)} ({total.passed} of {total.counted} pass), {silently_wrong(report, target)}"
+
+
 def qualifiers(report: Report, target: str, total: Score, operators: bool = True) -> list[str]:
     """Whatever a reader must know to weigh a target's score."""
     notes = [note for info in report.targets if info.name == target for note in [*info.declared, info.narrowed] if note]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from conformance import __version__
 from conformance.harness.core.errors import UsageError
-from conformance.harness.core.verdicts import Verdict
+from conformance.harness.core.verdicts import Level, Verdict
 from conformance.harness.report import editions
 from conformance.harness.report.baseline import Baseline
 from conformance.harness.report.expectations import Expectation, Expectations
@@ -64,6 +64,8 @@ def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
     if os.environ.get("EXPECTTEST_ACCEPT"):
         raise UsageError("EXPECTTEST_ACCEPT is set, which would make every snapshot pass. Unset it.")
     baseline = _read_baseline(settings)
+    if baseline and baseline.level and not settings.update_baseline:
+        settings = _within(baseline.level, settings)
     if settings.model and not found:
         with Scheduler(settings.forks, 1) as scheduler:
             found = survey_with_models(settings, scheduler)
@@ -107,6 +109,18 @@ def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
     if baseline and (orphans := baseline.orphans(plan.has_case)):
         plan.report.notes.append(f"These baseline entries are stale, as no such case exists: {', '.join(orphans)}.")
     return plan
+
+
+def _within(level: Level, settings: Settings) -> Settings:
+    """A baseline knows nothing of the cases above its level, whose every failure would look like a regression."""
+    if "level" not in settings.model_fields_set:
+        return settings if level == Level.STANDARD else settings.model_copy(update={"level": level})
+    if settings.level.rank > level.rank:
+        raise UsageError(
+            f"{settings.baseline} was recorded at the {level} level. "
+            f"Leave out --level, or add --update-baseline to record the {settings.level} level."
+        )
+    return settings
 
 
 def _read_baseline(settings: Settings) -> Baseline | None:
