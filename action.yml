@@ -8,7 +8,7 @@ inputs:
     description: The file of known failures
     default: ""
   level:
-    description: smoke, standard or full. By default the baseline's, or else standard
+    description: smoke, standard or full. By default standard, or smoke for a baseline of that level
     default: ""
   out:
     description: The folder for report.json, index.html and badges/

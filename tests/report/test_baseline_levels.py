@@ -50,3 +50,9 @@ def test_a_level_above_the_baselines_is_refused(in_process, tmp_path):
     (tmp_path / "known.toml").write_text('level = "smoke"')
     status, output = in_process("run", "--baseline", "known.toml", "--level", "standard")
     assert status == 2 and "known.toml was recorded at the smoke level" in output
+
+
+def test_an_update_of_a_few_cases_leaves_the_level(tmp_path):
+    (path := tmp_path / "known.toml").write_text('level = "smoke"')
+    update_baseline(path, report(result("a"), filtered=True).model_copy(update={"level": Level.STANDARD}))
+    assert Baseline.read(path).level == "smoke"

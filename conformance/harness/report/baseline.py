@@ -200,8 +200,8 @@ def update_baseline(path: Path, report: Report, exists: Callable[[str], bool] = 
         editor = _Editor(baseline, text)
         if not tomllib.loads(text):  # a new one
             baseline.edition, baseline.level = report.edition, report.level
-        elif report.level.rank > (baseline.level or Level.SMOKE).rank:  # one that names none may be of any level
-            baseline.level = report.level
+        elif not report.filtered and report.level.rank > (baseline.level or Level.SMOKE).rank:
+            baseline.level = report.level  # never smoke, since one that names no level may be of any
         for name, entries in baseline.target.items():
             for case in [case for case in entries if not exists(case)]:
                 editor.remove(name, case)

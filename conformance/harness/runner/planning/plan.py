@@ -114,7 +114,7 @@ def make_plan(settings: Settings, found: Survey | None = None) -> Plan:
 def _within(level: Level, settings: Settings) -> Settings:
     """A baseline knows nothing of the cases above its level, whose every failure would look like a regression."""
     if "level" not in settings.model_fields_set:
-        return settings if level == Level.STANDARD else settings.model_copy(update={"level": level})
+        return settings.model_copy(update={"level": level}) if level.rank < settings.level.rank else settings
     if settings.level.rank > level.rank:
         raise UsageError(
             f"{settings.baseline} was recorded at the {level} level. "
