@@ -78,7 +78,7 @@ class _ToKernel(TorchFunctionMode):
 
     def _cell(self, kind: str, given: dict[str, Any]) -> Sequence[np.ndarray]:
         weights = [given.get(name) for name in _CELL[2:]]
-        x, *state = (each[None] for each in _arrays([given["input"], *leaves(given["hx"])], like=weights[0]))
+        x, *state = (each[None] for each in _arrays([given["input"], *leaves(given["hx"])], like=given["w_ih"]))
         stack = LayerStack(self._layer, kind, [[_named(weights)]])
         return [part[0] for part in stack.run(x, state)[1:]]
 
@@ -89,7 +89,7 @@ class _ToKernel(TorchFunctionMode):
         passes = [_named(group if given["has_biases"] else [*group[:2], None, None, *group[2:]]) for group in groups]
         layers = [passes[start : start + directions] for start in range(0, len(passes), directions)]
         stack = LayerStack(self._layer, kind, layers, given["dropout"] if given["train"] else 0)
-        x, *state = _arrays([given.get("input", given.get("data")), *leaves(given["hx"])], like=params[0])
+        x, *state = _arrays([given["data" if "data" in given else "input"], *leaves(given["hx"])], like=params[0])
         if "batch_sizes" in given:
             x, lengths = padded_rows(x, given["batch_sizes"].numpy())
             # PyTorch has sorted the batch, and a kernel must not rely on that.
