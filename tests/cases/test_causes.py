@@ -181,7 +181,7 @@ def test_a_run_of_one_profile_earns_its_badge_alone(in_process, tmp_path):
     (file,) = (tmp_path / "badges").glob("*.json")
     badge = json.loads(file.read_text())
     assert (file.name, badge["label"]) == ("acme.float64.json", "RNN float64, edition 2: acme")
-    assert badge["message"] == f"100%, {len(whole())}/{len(whole())} cases"
+    assert badge["message"] == f"100%, 0 silently wrong in the run, {len(whole())}/{len(whole())} cases"
 
 
 def test_an_unknown_profile_is_refused(in_process):

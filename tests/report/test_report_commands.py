@@ -141,7 +141,7 @@ def shard(index, plan="p", count=2, machine=None, code=(), **more):
         ([shard(1)], "2/2 is missing"),
         ([shard(1), shard(1), shard(2)], "1/2 is repeated"),
         ([shard(1), shard(2, torch="2.14.0")], "differ in packages"),
-        ([shard(1), shard(2, edition=2)], "differ in edition"),
+        ([shard(1), shard(2, edition=1)], "differ in edition"),
         ([shard(1), shard(2, machine={"python": "3.12.1"})], "differ in python"),
         ([shard(1), shard(2, machine={"platform": "linux-aarch64"})], "differ in platform"),
         ([shard(1), shard(2, plan="q")], "differ in selection"),
