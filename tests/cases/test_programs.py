@@ -214,7 +214,7 @@ def test_a_saved_program_fails_in_run_and_in_repro_and_shows_its_source(command,
     done = command("run", "--target", "acme.py:target", "--case", "saved.json")
     assert done.status == 1 and "h = self.h0.expand(-1, x.shape[1], -1).contiguous()" in done.output, done.output
     done = command("repro", "--target", "acme.py:target", "--case", "saved.json", "--out", "bug")
-    assert done.status == 0 and "FAILED: result 0 is off" in done.output, done.output
+    assert done.status == 0 and "FAILED: call 1: Y is off" in done.output, done.output
 
 
 @pytest.mark.long
@@ -258,7 +258,7 @@ def test_operators_count_in_a_vendors_score_and_have_a_repro(command):
     done = command("run", "--target", "tract", *cases)
     assert re.search(r"score +50%\s+ONNX operator score +0%", done.output), done.output
     done = command("repro", "--target", "tract", cases[0], "--out", "bug")
-    assert done.status == 0 and "FAILED: result 0 is off" in done.output, done.output
+    assert done.status == 0 and "FAILED: call 1: Y is off" in done.output, done.output
 
 
 def test_no_program_subtracts_two_outputs_in_a_half_type():
