@@ -15,13 +15,12 @@ from torch.nn.utils.rnn import PackedSequence
 
 from conformance.harness.cases.equations import Recurrence, State, Weights
 from conformance.harness.cases.packing import packed_like, unpacked
+from conformance.harness.core.layer_stack import WEIGHTS
 from conformance.harness.core.values import leaves
-
-_WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
 def _weights(module: nn.Module, suffix: str = "") -> Weights:
-    return Weights(*(getattr(module, name + suffix, None) for name in _WEIGHT_NAMES))  # type: ignore[arg-type]
+    return Weights(*(getattr(module, name + suffix, None) for name in WEIGHTS))  # type: ignore[arg-type]
 
 
 def _dropout(module: Any, x: Tensor) -> Tensor:

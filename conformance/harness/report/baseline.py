@@ -78,7 +78,7 @@ class Baseline(BaseModel):
         for result in report.results:
             if result.verdict != Verdict.SKIPPED:
                 judged[result.target.lower()].add(result.case)
-        whole = report.complete and not report.filtered and (report.shard is None or report.shard.count == 1)
+        whole = not report.filtered and not report.why_partial()
         return whole and all(name in judged and cases.keys() <= judged[name] for name, cases in self.target.items())
 
 
