@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from conformance.harness.system.files import FIXTURES, read_text
 
-CURRENT = 2
+CURRENT = 3
 FOLDER = FIXTURES / "editions"
 # Any config after this prefix is a case, so that whatever `fuzz` finds has an id that `run` accepts.
 DRAWN = "rnn/properties/drawn-"

@@ -51,6 +51,10 @@ class Result(BaseModel):
     profile: str | None = Field(default=None, description="The profile of a scored case.")
     diagnosis: str | None = Field(default=None, description="The known mistake whose results these wrong ones are.")
     program: str | None = Field(default=None, description="A generated program that failed, as PyTorch source.")
+    form: Literal["native", "unrolled"] | None = Field(
+        default=None, description="Whether the target was handed whole RNN operators, or their steps."
+    )
+    repaired: bool = Field(default=False, description="Whether the verdict comes from an artifact that the shims made.")
     failure: Failure | None = Field(default=None, description="The target's own failure, which `message` tells.")
 
     @property
