@@ -16,6 +16,8 @@ _APART |= dict.fromkeys([Need.GRAPH, Need.ATEN_GRAPH, Need.ONNX_GRAPH], "graphs"
 
 def profile_for(case: Case) -> str:
     """A feature's profile has that feature alone, so that a target which lacks another one can earn all of it."""
+    if case.id.startswith("rnn/quantization/"):
+        return "quantization"
     if apart := next((name for need, name in _APART.items() if need in case.needs), None):
         return apart
     axes = case.axes
@@ -30,6 +32,7 @@ def profile_for(case: Case) -> str:
         "control-flow": Need.BRANCHES in case.needs or case.id.startswith("rnn/loops/"),
         "strides-and-buffers": case.needs & (Need.STRIDES | Need.MUTATION),
         "guards": case.needs & (Need.LIVE | Need.DYNAMO),
+        "python-loops": case.id.startswith("rnn/recurrences/"),
     }
     present = [name for name, has in features.items() if has]
     return COMBINED if len(present) > 1 else next(iter(present), PLAIN)

@@ -1,5 +1,6 @@
 """Profiles: fixed lists of cases, whose scores compare between targets."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,14 +9,16 @@ from functools import cache
 
 from conformance.harness.core.errors import UsageError, suggestion
 from conformance.harness.core.verdicts import Verdict, percent
-from conformance.harness.report.editions import listed
+from conformance.harness.report.editions import PROGRAMS, listed
 from conformance.harness.report.report import Result
 
 PLAIN, COMBINED = "float32-inference", "combined"
+# From this edition on, so many generated programs weigh as much as one requirement. Before it, any number did.
+_WEIGHED_SINCE, _PROGRAMS_A_REQUIREMENT = 3, 20
 PROFILES = {
     PLAIN: "dense input of fixed sizes in float32, with no gradients",
     "float16": "the same in float16",
-    "bfloat16": "the same in bfloat16, under autocast, or quantized",
+    "bfloat16": "the same in bfloat16, under autocast, or dynamically quantized",
     "float64": "the same in float64",
     "dynamic-shapes": "sizes that differ from the example's",
     "packed-input": "packed sequences",
@@ -24,7 +27,9 @@ PROFILES = {
     "control-flow": "branches, and recurrences written with scan or while_loop",
     "strides-and-buffers": "inputs with gaps, and modules that write to their buffers",
     "guards": "live modules, recompilation, graph breaks and hooks",
+    "python-loops": "recurrences that are written by hand, as a Python loop",
     COMBINED: "two or more of the features above",
+    "quantization": "quantized modules, and what quantizers make of an RNN",
     "graphs": "what a captured graph holds",
     "meta-kernels": "PyTorch's own operators on meta and fake tensors",
     "onnx-operators": "hand-built RNN, GRU and LSTM nodes",
@@ -47,9 +52,15 @@ def requirements_of(profile: str, edition: int) -> list[list[str]]:
     return list(groups.values())
 
 
+def weight_of(cases: list[str], edition: int) -> int:
+    """Of a requirement with these cases."""
+    weighed = edition >= _WEIGHED_SINCE and cases[0].startswith(PROGRAMS)
+    return math.ceil(len(cases) / _PROGRAMS_A_REQUIREMENT) if weighed else 1
+
+
 @dataclass(frozen=True)
 class ProfileScore:
-    """Each requirement weighs the same. Only a pass earns anything, so a blocked or skipped case costs its share."""
+    """Each requirement has its weight. Only a pass earns anything, so a blocked or skipped case costs its share."""
 
     share: Fraction
     verdicts: Counter[Verdict]
@@ -80,5 +91,7 @@ def profile_scores(results: Iterable[Result], edition: int) -> dict[str, Profile
         groups = requirements_of(profile, edition)
         if tally := Counter(verdicts[case] for group in groups for case in group if case in verdicts):
             shares = [Fraction(sum(verdicts.get(case) == Verdict.PASS for case in g), len(g)) for g in groups]
-            scores[profile] = ProfileScore(sum(shares, Fraction()) / len(groups), tally, sum(map(len, groups)))
+            weights = [weight_of(group, edition) for group in groups]
+            earned = sum((share * weight for share, weight in zip(shares, weights, strict=True)), Fraction())
+            scores[profile] = ProfileScore(earned / sum(weights), tally, sum(map(len, groups)))
     return scores
