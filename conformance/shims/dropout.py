@@ -7,6 +7,7 @@ gets one RNN operator a layer, with the dropout between them.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch._decomp import decompositions
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.graph_edits import after_export
+from conformance.shims.kernels.kernel_choices import fresh_kernels
 from conformance.shims.kernels.single_layers import expose_dropout
 from conformance.shims.mechanism.patching import attribute, together
 from conformance.shims.mechanism.probes import traced_operators
@@ -45,6 +47,10 @@ def rnn_helper(
     return x.transpose(0, 1) if batch_first else x, finals
 
 
+def patch() -> AbstractContextManager[None]:
+    return together(attribute(decompositions, "_rnn_helper", rnn_helper), after_export(expose_dropout), fresh_kernels())
+
+
 def has_fault() -> bool:
     operators = traced_operators(nn.GRU(2, 2, num_layers=2, dropout=0.5).train(), length=1)
     return not any("dropout" in name or "bernoulli" in name for name in operators)
@@ -53,7 +59,7 @@ def has_fault() -> bool:
 shim = Shim(
     name="dropout",
     fault="decomposed RNNs lose the dropout between their layers",
-    patch=lambda: together(attribute(decompositions, "_rnn_helper", rnn_helper), after_export(expose_dropout)),
+    patch=patch,
     claims=[Claim(["rnn/dropout/*", "guards/stale/{mode,dropout}-*"], ["compile", "inductor", "export-core", "aoti"])],
     has_fault=has_fault,
 )

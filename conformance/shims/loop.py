@@ -5,8 +5,8 @@ Fix: record a layer as one loop. For `torch.compile` that is one operator with a
 runs on PyTorch's kernels. For a graph that is saved it is `scan`, so that the file needs PyTorch alone. What
 they cannot follow, such as a `torch.func` transform, is unrolled as before. So is a saved graph of fixed length, but
 for AOTInductor's: anyone may differentiate it later, and `scan` has only a first, backward derivative. For that reason
-an export fixes a length of `Dim.AUTO`, as stock PyTorch does. And a back end that is not PyTorch's own gets steps too,
-unless the length is marked as dynamic.
+an export fixes a length of `Dim.AUTO`, as stock PyTorch does. And a back end that is not PyTorch's own gets steps too.
+If the length is marked as dynamic, it gets ATen's whole RNN operator in inference, and otherwise `scan`.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,8 +25,9 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.graph_edits import after_export
+from conformance.shims.kernels.graph_edits import DENSE_RNNS, after_export
 from conformance.shims.kernels.layer_op import rnn_layer
+from conformance.shims.kernels.layer_operands import operands
 from conformance.shims.kernels.layer_scan import scan_layer, step_by_step
 from conformance.shims.kernels.length_barrier import add_barriers, remove_barriers
 from conformance.shims.kernels.tracing import (
@@ -35,10 +36,12 @@ from conformance.shims.kernels.tracing import (
     in_foreign_back_end,
     is_exported,
     may_be_fixed,
+    needs_pytorch_alone,
     result_dtypes,
     suits_our_operators,
 )
-from conformance.shims.mechanism.patching import attribute, python_kernel, together
+from conformance.shims.kernels.whole_operators import can_stay_whole, leave_whole
+from conformance.shims.mechanism.patching import attribute, decomposition, python_kernel, together
 from conformance.shims.mechanism.probes import traced_operators
 
 _stock_rnn, _stock_cell, _stock_lstm = (
@@ -60,6 +63,11 @@ def _rolls(x: Tensor, *others: Tensor) -> bool:
     return needed and suits_our_operators(x, *others)
 
 
+def _stays_whole(operator: Any, x: Tensor, *others: Any) -> bool:
+    batch_first = others[-1]
+    return can_stay_whole(operator, x, *others) and not may_be_fixed(x.shape[1 if batch_first else 0])
+
+
 def _laid_out(x: Tensor) -> Tensor:
     """A saved graph has no guard on strides, so it copies even an example that was contiguous. ONNX has none."""
     copied = graph_leaves_the_process() and not torch.onnx.is_in_onnx_export()
@@ -69,28 +77,14 @@ def _laid_out(x: Tensor) -> Tensor:
 def _layer(
     kind: str, x: Tensor, state: Sequence[Tensor], params: Sequence[Tensor], has_biases: bool, reverse: bool
 ) -> list[Tensor]:
-    """The output and the final states. Half types are computed in float32, and rounded once."""
+    """The output and the final states."""
     check_sizes(x, state)
-    dtypes = result_dtypes(kind, x, state, len(params) % 2 == 1)
-    wide = torch.promote_types(x.dtype, torch.float32)
-    h, c = state[0].to(wide), state[1].to(wide) if kind == "lstm" else None
-    w_ih, w_hh, *rest = (weight.to(wide) for weight in params)
-    bias, extra = None, rest[-1] if len(rest) % 2 else None
-    if has_biases and kind == "gru":
-        outside, extra = rest[1].split([2 * w_hh.shape[1], w_hh.shape[1]])
-        bias = rest[0] + torch.cat([outside, torch.zeros_like(extra)])
-    elif has_biases:
-        bias = rest[0] - rest[1].neg()  # a plain sum would give both biases one tensor for their gradients
+    dtypes, scans = result_dtypes(kind, x, state, len(params) % 2 == 1), needs_pytorch_alone()
     with torch._C._DisableAutocast():
-        loop = scan_layer if graph_leaves_the_process() else rnn_layer
-        inputs = nn.functional.linear(_laid_out(x).contiguous().to(wide), w_ih, bias)
-        output, last = loop(kind, inputs, h, c, w_hh, extra, reverse)[:2]
+        given = operands(kind, _laid_out(x), state, params, has_biases)
+        output, last = scan_layer(kind, given, reverse) if scans else rnn_layer(kind, *given, reverse)[:2]
     # The gradient of a selection is as large as the whole output, so the operator gives the last h where it can.
-    results: list[Any] = [
-        output,
-        last if loop is rnn_layer and c is None else output.select(0, 0 if reverse else -1),
-        last,
-    ]
+    results: list[Any] = [output, output.select(0, 0 if reverse else -1) if scans or kind == "lstm" else last, last]
     return [result.to(dtype) for result, dtype in zip(results, dtypes, strict=False)]
 
 
@@ -125,6 +119,7 @@ def module(program: ExportedProgram, *arguments: Any, **options: Any) -> GraphMo
 def patch() -> AbstractContextManager[None]:
     return together(
         *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm)),
+        *(decomposition(op, partial(leave_whole, op), partial(_stays_whole, op)) for op in DENSE_RNNS),
         python_kernel(scan_op, DispatchKey.Autograd, partial(step_by_step, scan_op.py_kernels[DispatchKey.Autograd])),
         after_export(add_barriers),
         attribute(ExportedProgram, "module", module),

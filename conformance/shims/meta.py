@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses import fake_impls
-from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.onednn_workspace import workspace_bytes
+from conformance.shims.kernels.packed_sizes import fake_pack
 from conformance.shims.mechanism.patching import entry, meta_kernels, together
 from conformance.shims.mechanism.probes import raises
 
@@ -111,15 +111,6 @@ def quantized_rnn(packed: bool, x: Tensor, *arguments: Any, **named: Any) -> Any
     states = [hx] if isinstance(hx, Tensor) else hx
     width = states[0].shape[-1] * (2 if bidirectional else 1)
     return _sequence(x, width, not packed and layout[0]), *map(_like, states)
-
-
-def fake_pack(mode: Any, operator: Any, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
-    if mode.shape_env is None or not mode.shape_env.allow_dynamic_output_shape_ops:
-        raise DynamicOutputShapeException(operator)
-    rows, longest = (mode.shape_env.create_unbacked_symint() for _ in range(2))
-    torch._check(rows >= 1)
-    torch._check(longest >= 1)
-    return x.new_empty(rows, *x.shape[2:]), lengths.new_empty(longest)
 
 
 KERNELS: dict[Any, Callable[..., Any]] = {

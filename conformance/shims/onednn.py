@@ -14,6 +14,7 @@ from torch._decomp import decompositions
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from conformance.shims import Claim, Shim
+from conformance.shims.kernels.kernel_choices import fresh_kernels
 from conformance.shims.kernels.onednn_lstm import onednn_lstm
 from conformance.shims.kernels.tracing import (
     autocast_dtype,
@@ -24,7 +25,7 @@ from conformance.shims.kernels.tracing import (
     onednn_is_on,
     suits_our_operators,
 )
-from conformance.shims.mechanism.patching import attribute
+from conformance.shims.mechanism.patching import attribute, together
 from conformance.shims.mechanism.probes import raises
 
 _stock_select = decompositions.select_one_layer_lstm_function
@@ -65,7 +66,7 @@ def train_once() -> None:
 shim = Shim(
     name="onednn",
     fault="a compiled LSTM has no backward pass on oneDNN, and is sent there even if the CPU lacks its dtype",
-    patch=lambda: attribute(decompositions, "select_one_layer_lstm_function", select_layer),
+    patch=lambda: together(attribute(decompositions, "select_one_layer_lstm_function", select_layer), fresh_kernels()),
     claims=[
         Claim(["rnn/gradients/only-*-lstm", "rnn/models/speaker-encoder-training"], ["compile", "inductor"]),
         Claim("rnn/inputs/sequence-lstm", ["compile", "inductor"]),

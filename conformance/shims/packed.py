@@ -1,8 +1,10 @@
 """Fault: packing, unpacking and an RNN on a PackedSequence fail under `fullgraph=True` and in `torch.export`.
 
 Cause: all three read the lengths as Python numbers, which a trace does not have. Dynamo skips the first two outright.
-Fix: while tracing, each becomes an operator whose sizes may depend on data, and the module's check of the batch
+Fix: a trace records ATen's own operators for them, with sizes that depend on data, and the module's check of the batch
 size waits until the program runs. Lists of lengths become tensors, and a PackedSequence gets a name to be saved by.
+Where those operators are decomposed, PyTorch's own `torch.compile` back ends and the ONNX exporter get ours. Any other
+graph gets PyTorch's basic operators, or for another back end's inference the whole ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,34 +18,69 @@ from torch._dynamo import trace_rules
 from torch._dynamo.variables import UserFunctionVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._functorch import partitioners
+from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.export import exported_program
+from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
 from torch.nn.utils import rnn as rnn_utils
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels import packed_lists, packed_ops, packed_trees
-from conformance.shims.kernels.tracing import autocast_dtype, is_traced, result_dtypes
+from conformance.shims.kernels import packed_lists, packed_ops, packed_steps, packed_trees
+from conformance.shims.kernels.packed_sizes import fake_pack, padded_sizes
+from conformance.shims.kernels.tracing import autocast_dtype, is_traced, needs_pytorch_alone, result_dtypes
+from conformance.shims.kernels.whole_operators import can_stay_whole, leave_whole
 from conformance.shims.mechanism.patching import attribute, decomposition, entry, together
 from conformance.shims.mechanism.probes import raises
 
 aten = torch.ops.aten
+_PACK, _PAD = aten._pack_padded_sequence.default, aten._pad_packed_sequence.default
 _stock_merge = partitioners.fx_graph_cse
 _stock_override: Any = _NonStrictTorchFunctionHandler._override
+
+
+def _kernels() -> Any:
+    """The module whose `pad`, `lengths_of` and `packed_layer` the graph being recorded may hold."""
+    return packed_steps if needs_pytorch_alone() and not torch.onnx.is_in_onnx_export() else packed_ops
+
+
+def traced_pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    if torch.onnx.is_in_onnx_export():
+        return packed_ops.pack(x.transpose(0, 1) if batch_first else x, lengths)
+    return packed_steps.pack(x, lengths, batch_first)
 
 
 def traced_pad(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, length: int
 ) -> tuple[Tensor, Tensor]:
-    batch: Any = data.shape[0] if statically_known_true(batch_sizes.shape[0] == 1) else batch_sizes[0].item()
-    torch._check(batch >= 1)
-    padded = packed_ops.pad(data, batch_sizes, length if length > 0 else batch_sizes.shape[0], batch, float(value))
+    _, batch = padded_sizes(batch_sizes)
+    if not isinstance(batch, int):  # a fixed one lets `unpack_sequence` count its results
+        batch = data.shape[0] if statically_known_true(batch_sizes.shape[0] == 1) else batch_sizes[0].item()
+        torch._check(batch >= 1)
+    kernels = _kernels()
+    padded = kernels.pad(data, batch_sizes, length if length > 0 else batch_sizes.shape[0], batch, float(value))
     # A copy, as AOTAutograd loses the transposition of a view that is returned both as it is and detached.
-    return padded.transpose(0, 1).clone() if batch_first else padded, packed_ops.lengths_of(batch_sizes, batch)
+    return padded.transpose(0, 1).clone() if batch_first else padded, kernels.lengths_of(batch_sizes, batch)
+
+
+def _recorded_pad(
+    data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, length: int
+) -> tuple[Tensor, Tensor]:
+    """ATen's operator would fix a dynamic `length`. So it pads to the longest sequence, and the rest is added."""
+    longest = batch_sizes.shape[0]
+    if has_static_value(length):
+        return torch._pad_packed_sequence(data, batch_sizes, batch_first, value, length)
+    padded, lengths = torch._pad_packed_sequence(data, batch_sizes, batch_first, value, -1)
+    if statically_known_true(length == longest):
+        return padded, lengths
+    steps = padded.transpose(0, 1) if batch_first else padded
+    longer = steps.new_full((length, *steps.shape[1:]), value)
+    longer = longer.index_put((torch.arange(longest, device=data.device),), steps)
+    return longer.transpose(0, 1).clone() if batch_first else longer, lengths
 
 
 def traced_pack_backward(gradient: Tensor, sizes: Sequence[int], batch_sizes: Tensor, batch_first: bool) -> Tensor:
     length, batch = (sizes[1], sizes[0]) if batch_first else sizes[:2]
-    padded = packed_ops.pad(gradient, batch_sizes, length, batch, 0.0)
+    padded = _kernels().pad(gradient, batch_sizes, length, batch, 0.0)
     return padded.transpose(0, 1) if batch_first else padded
 
 
@@ -59,10 +96,21 @@ def traced_rnn(name: str, data: Tensor, batch_sizes: Tensor, hx: Any, params: Se
         dtypes = result_dtypes(name, data, own, own[0].shape[2] != own[-1].shape[2], packed=True)
         if autocast_dtype(data):
             tensors = [tensor.to(params[0].dtype) for tensor in tensors]
-        results = packed_ops.packed_layer(name, batch_sizes, tensors, has_biases, bidirectional)
+        results = _kernels().packed_layer(name, batch_sizes, tensors, has_biases, bidirectional)
         data, *final = (result.to(dtype) for result, dtype in zip(results, dtypes, strict=True))
         finals.append(final)
     return (data, *(torch.cat(parts) for parts in zip(*finals, strict=True)))
+
+
+def _whole_or(operator: Any, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    return leave_whole(operator, *arguments) if can_stay_whole(operator, *arguments) else kernel(*arguments)
+
+
+def _decompose(stock: Callable[..., Any], program: Any, **options: Any) -> Any:
+    """No table lists packing, which is not composite. It is decomposed wherever unpacking is."""
+    if options["cia_to_decomp"].get(_PAD) is not exported_program._special_op_to_preserve_cia:
+        options["python_decomp_table"] = {_PACK: traced_pack, **options["python_decomp_table"]}
+    return stock(program, **options)
 
 
 def _is_symbol(number: Any) -> bool:
@@ -83,9 +131,9 @@ def sizes_from_tensors(handler: Any, function: Any, args: tuple[Any, ...], kwarg
 
 def merge_common_nodes(graph: torch.fx.Graph, *args: Any, **kwargs: Any) -> torch.fx.Graph:
     """Each read of `batch_sizes[0]` defines a symbol. Merging two reads would leave one of the symbols undefined."""
-    if any(getattr(node.target, "namespace", "") == "rnn_conformance" for node in graph.nodes) and graph.find_nodes(
-        op="call_function", target=aten._local_scalar_dense.default
-    ):
+    targets = {node.target for node in graph.nodes}
+    packs = _PACK in targets or any(getattr(target, "namespace", "") == "rnn_conformance" for target in targets)
+    if aten._local_scalar_dense.default in targets and (packs or aten._assert_async.msg in targets):
         return graph
     return _stock_merge(graph, *args, **kwargs)
 
@@ -114,8 +162,8 @@ def get_expected_cell_size(self: Any, input: Tensor, batch_sizes: Tensor | None)
 
 def pack_padded_sequence(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():  # noqa: SIM102
-        if torch.compiler.is_compiling():
-            return packed_ops.pack(input.transpose(0, 1) if batch_first else input, lengths)
+        if torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export():
+            return traced_pack(input, lengths, batch_first)
     return torch._pack_padded_sequence(input, lengths, batch_first)
 
 
@@ -124,7 +172,8 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():  # noqa: SIM102
         if torch.compiler.is_compiling():
-            return traced_pad(data, batch_sizes, batch_first, padding_value, total_length)
+            pad = traced_pad if torch.onnx.is_in_onnx_export() else _recorded_pad
+            return pad(data, batch_sizes, batch_first, padding_value, total_length)
     return torch._pad_packed_sequence(data, batch_sizes, batch_first, padding_value, total_length)
 
 
@@ -141,8 +190,7 @@ def check_hidden_size(
 
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(aten, name).data: partial(traced_rnn, name) for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")},
-    aten._pad_packed_sequence.default: traced_pad,
-    aten._pack_padded_sequence_backward.default: traced_pack_backward,
+    _PAD: traced_pad,
 }
 
 
@@ -159,6 +207,7 @@ def _vary_in_length(sequences: Sequence[Tensor], *options: Any) -> bool:
 def patch() -> AbstractContextManager[None]:
     # The public functions stay as they are, so that names imported earlier get the fix too.
     rules = trace_rules.get_torch_obj_rule_map()
+    decompose = partial(_decompose, exported_program._decompose_exported_program)
     return together(
         entry(rules, rnn_utils.pack_padded_sequence, packed_lists.PackPadded),
         entry(rules, rnn_utils.pack_sequence, packed_lists.PackList),
@@ -170,7 +219,10 @@ def patch() -> AbstractContextManager[None]:
         attribute(nn.LSTM, "get_expected_cell_size", get_expected_cell_size),
         attribute(_NonStrictTorchFunctionHandler, "_override", sizes_from_tensors),
         attribute(partitioners, "fx_graph_cse", merge_common_nodes),
-        *(decomposition(operator, kernel, _sizes_are_unknown) for operator, kernel in _DECOMPOSITIONS.items()),
+        attribute(exported_program, "_decompose_exported_program", decompose),
+        entry(fake_impls.op_implementations_dict, _PACK, fake_pack),
+        *(decomposition(op, partial(_whole_or, op, f), _sizes_are_unknown) for op, f in _DECOMPOSITIONS.items()),
+        decomposition(aten._pack_padded_sequence_backward.default, traced_pack_backward, _sizes_are_unknown),
         decomposition(aten.pad_sequence.default, packed_lists.traced_pad_sequence, _vary_in_length),
         packed_trees.patch(),
     )
@@ -194,6 +246,6 @@ shim = Shim(
         ),
         Claim("meta/kernels/*-{packed-*,pad,pack-backward}", "eager"),
     ],
-    needs=["kept-state"],  # or it would lead programs that were refused into that fault
+    needs=["kept-state", "inductor-loops"],  # or it would lead programs that were refused into their faults
     has_fault=lambda: raises(round_trip),
 )

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from conformance.shims.mechanism.patching import attribute
 
-_DENSE = [getattr(torch.ops.aten, name).input for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")]
+DENSE_RNNS = [getattr(torch.ops.aten, name).input for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")]
 _ORIGIN = ("nn_module_stack", "stack_trace", "torch_fn", "source_fn_stack", "custom")
 
 
@@ -37,7 +37,7 @@ def _graph_modules(root: object) -> list[GraphModule]:
 def dense_rnns(root: object) -> Iterator[Node]:
     """Of a graph module, with those in its branches, loops and blocks."""
     for module in _graph_modules(root):
-        yield from [node for node in module.graph.nodes if node.target in _DENSE]
+        yield from [node for node in module.graph.nodes if node.target in DENSE_RNNS]
 
 
 def add_node(graph: Graph, origin: Node, value: Any, target: Any, *arguments: Any, **options: Any) -> Node:

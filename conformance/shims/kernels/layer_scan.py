@@ -20,6 +20,8 @@ from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from conformance.shims.kernels.layer_operands import Operands
+
 aten = torch.ops.aten
 
 
@@ -46,30 +48,54 @@ def _own(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def scan_layer(
-    kind: str, inputs: Tensor, h: Tensor, c: Tensor | None, w_hh: Tensor, extra: Tensor | None, reverse: bool
-) -> tuple[Tensor, Tensor | None]:
-    """Every step's h and the last c, from the arguments of `rnn_layer`."""
-    carried = [torch.cat([h, c], 1) if c is not None else _own(h) if kind == "gru" else h @ w_hh.T]
+def _arguments(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """Those of `_step`, with the inputs of all steps in the order in which they are taken."""
+    inputs, h, c, w_hh, extra = operands
+    state = torch.cat([h, c], 1) if c is not None else _own(h) if kind == "gru" else h @ w_hh.T
     sequences, weights = [inputs.flip(0) if reverse else inputs], [_own(w_hh.T)]
     if extra is not None and kind == "gru":
         sequences.append(_own(extra.expand(inputs.shape[0], -1)))
     elif extra is not None:
         weights.append(_own(extra.T))
+    return state, sequences, weights
+
+
+def unrolled_layer(kind: str, operands: Operands, reverse: bool, running: Tensor) -> tuple[Tensor, Tensor | None]:
+    """As `scan_layer`, with every step recorded."""
+    state, sequences, weights = _arguments(kind, operands, reverse)
+    outputs = []
+    for mask, *row in zip(running.flip(0) if reverse else running, *sequences, strict=True):
+        new, output = _step(kind, state, row, weights)
+        state = torch.where(mask, new, state)
+        outputs.append(output)
+    return _results(operands, state, torch.stack(outputs), reverse)
+
+
+def _results(operands: Operands, last: Tensor, output: Tensor, reverse: bool) -> tuple[Tensor, Tensor | None]:
+    return output.flip(0) if reverse else output, None if operands.c is None else last[:, operands.h.shape[1] :]
+
+
+def scan_layer(
+    kind: str, operands: Operands, reverse: bool, running: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Every step's h and the last c. Where `running`, of (length, batch, 1), is false, a state stays as it is."""
+    first, sequences, weights = _arguments(kind, operands, reverse)
+    carried, masks = [first], [] if running is None else [running.flip(0) if reverse else running]
     if V.aot_compilation is not True:  # nobody differentiates a package
         for operand in (*carried, *sequences, *weights):
             aten._assert_tensor_metadata(aten.copy(operand, operand), dtype=operand.dtype)
-        carried.append(h.new_zeros(1))  # for `as_strided`, whose backward pass copies
+        carried.append(first.new_zeros(1))  # for `as_strided`, whose backward pass copies
     # Inductor can size the output only from symbols that the loop is given.
-    sizes = [size for size in inputs.shape[1:2] if isinstance(size, torch.SymInt)]
+    sizes = [size for size in operands.inputs.shape[1:2] if isinstance(size, torch.SymInt)]
 
     def combine(*arguments: Tensor) -> list[Tensor]:
-        (state, *idle), given = arguments[: len(carried)], arguments[len(carried) :]
-        state, output = _step(kind, state, given[: len(sequences)], given[len(sequences) :][: len(weights)])
+        (old, *idle), given = arguments[: len(carried)], arguments[len(carried) + len(masks) :]
+        state, output = _step(kind, old, given[: len(sequences)], given[len(sequences) :][: len(weights)])
+        state = torch.where(arguments[len(carried)], state, old) if masks else state
         return [state, *(tensor.as_strided([1], [1]).clone() for tensor in idle), output]
 
-    last, *_, output = scan_op(combine, carried, sequences, (*weights, *sizes))
-    return output.flip(0) if reverse else output, None if c is None else last[:, h.shape[1] :]
+    last, *_, output = scan_op(combine, carried, [*masks, *sequences], (*weights, *sizes))
+    return _results(operands, last, output, reverse)
 
 
 def step_by_step(stock: Callable[..., Any], combine: Any, init: Any, xs: Any, others: Any, **options: Any) -> Any:

@@ -1,18 +1,17 @@
-"""Packing, unpacking and a packed layer as operators that can be traced without knowing the lengths."""
+"""Packing, unpacking and a packed layer as operators that can be traced without knowing the lengths.
+
+Only PyTorch's own `torch.compile` back ends and the ONNX exporter get them. Programs of earlier releases hold them too.
+"""
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from conformance.shims.kernels.packed_sizes import fake_pack, unknown
 from conformance.shims.kernels.tracing import in_foreign_back_end
-
-# For each trace, the batch size of what it has packed, by the symbol for the longest length.
-_batches: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def _occupied(batch_sizes: Tensor, batch: int, device: torch.device) -> Tensor:
@@ -20,15 +19,10 @@ def _occupied(batch_sizes: Tensor, batch: int, device: torch.device) -> Tensor:
     return (torch.arange(batch) < batch_sizes[:, None]).to(device)
 
 
-def _unknown(like: Tensor, *shape: int) -> Tensor:
-    """A fake result. A trace would run `new_empty` of a constant for real, and take what it finds for the value."""
-    return torch.empty(shape, dtype=like.dtype, device=like.device)
-
-
 def _leave_to_eager(operator: Any, fake: Any) -> None:
     """A foreign back end may know ATen alone. On this error Dynamo leaves its frame to eager, as stock PyTorch would.
 
-    With `fullgraph=True`, which lets sizes depend on data, stock PyTorch refuses, and the back end gets the operator.
+    With `fullgraph=True`, which lets sizes depend on data, stock PyTorch refuses, and the back end gets ATen.
     """
     sizes = fake.fake_mode.shape_env if hasattr(fake, "fake_mode") else None
     if sizes is not None and not sizes.allow_dynamic_output_shape_ops and in_foreign_back_end():
@@ -46,14 +40,7 @@ def pack(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 @pack.register_fake
 def _(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    _leave_to_eager(pack, x)
-    context = torch.library.get_ctx()
-    if statically_known_true(x.shape[0] == 1):  # torch 2.16 refuses a new symbol that has only one possible value
-        return _unknown(x, *x.shape[1:]), _unknown(lengths, 1)
-    rows, longest = context.new_dynamic_size(min=1), context.new_dynamic_size(min=1)
-    torch._check(longest <= x.shape[0])
-    _batches.setdefault(longest.node.shape_env, {})[longest.node.expr] = x.shape[1]
-    return x.new_empty(rows, *x.shape[2:]), lengths.new_empty(longest)
+    return fake_pack(x.fake_mode, pack._opoverload, x, lengths, False)  # type: ignore[attr-defined]
 
 
 @torch.library.custom_op("rnn_conformance::pad", mutates_args=())
@@ -67,7 +54,7 @@ def pad(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float
 @pad.register_fake
 def _(data: Tensor, batch_sizes: Tensor, length: int, batch: int, value: float) -> Tensor:
     _leave_to_eager(pad, data)
-    return _unknown(data, length, batch, *data.shape[1:])
+    return unknown(data, length, batch, *data.shape[1:])
 
 
 @torch.library.custom_op("rnn_conformance::unpad", mutates_args=())
@@ -78,22 +65,18 @@ def unpad(padded: Tensor, batch_sizes: Tensor, rows: int) -> Tensor:
 
 @unpad.register_fake
 def _(padded: Tensor, batch_sizes: Tensor, rows: int) -> Tensor:
-    return _unknown(padded, rows, *padded.shape[2:])
+    return unknown(padded, rows, *padded.shape[2:])
 
 
 @torch.library.custom_op("rnn_conformance::lengths_of", mutates_args=())
 def lengths_of(batch_sizes: Tensor, batch: int) -> Tensor:
-    return _occupied(batch_sizes, batch, batch_sizes.device).sum(0)
+    return _occupied(batch_sizes, batch, batch_sizes.device).cumsum(0).amax(0)  # a sum would be a fallback
 
 
 @lengths_of.register_fake
 def _(batch_sizes: Tensor, batch: int) -> Tensor:
     _leave_to_eager(lengths_of, batch_sizes)
-    if isinstance(longest := batch_sizes.shape[0], torch.SymInt):
-        packed = _batches.get(longest.node.shape_env, {}).get(longest.node.expr)
-        if isinstance(packed, int):  # so that `unpack_sequence` can count its results
-            torch._check(batch == packed)
-    return _unknown(batch_sizes, batch)
+    return unknown(batch_sizes, batch)
 
 
 def _save_pack(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:

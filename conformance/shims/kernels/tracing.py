@@ -86,6 +86,16 @@ def in_foreign_back_end() -> bool:
     return False
 
 
+def in_foreign_graph() -> bool:
+    """Whether such a back end's graph is being recorded. Its first pass only finds the results' sizes."""
+    return get_proxy_mode() is not None and in_foreign_back_end()
+
+
+def needs_pytorch_alone() -> bool:
+    """Whether the graph being recorded may hold none of our operators."""
+    return graph_leaves_the_process() or in_foreign_graph()
+
+
 def may_be_fixed(size: Any) -> bool:
     """Whether a size is fixed, or dynamic only as long as it can be: by `Dim.AUTO`, or by `torch.compile`'s choice."""
     if not isinstance(size, torch.SymInt):
