@@ -12,6 +12,7 @@ from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from conformance import shims
+from conformance.evidence import load_in_onnx_runtime
 from conformance.harness.core.values import leaves
 from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.profiling import arithmetic
@@ -175,3 +176,14 @@ print("all three ran")
 """
     done = python("-c", script)
     assert "all three ran" in done.output, done.output
+
+
+@pytest.mark.long
+def test_a_saved_program_that_packs_goes_to_onnx_later(tmp_path):
+    model, other, path = Packs(nn.GRU).eval(), ragged(6, 2, 5, 1, 3), str(tmp_path / "model.onnx")
+    with shims.applied("all"):
+        program = reloaded(torch.export.export(model, ragged(3, 2, 3), dynamic_shapes=SHAPES))
+    with shims.applied("all"):
+        torch.onnx.export(program, (), path, verbose=False)
+    found = load_in_onnx_runtime(path)(*(tensor.numpy() for tensor in other))
+    torch.testing.assert_close([torch.as_tensor(result) for result in found], leaves(model(*other)))
