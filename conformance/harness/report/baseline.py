@@ -52,10 +52,11 @@ class Baseline(BaseModel):
             folded.setdefault(name.lower(), {}).update({case.lower(): verdict for case, verdict in cases.items()})
         return cls(edition=found.edition, level=found.level, target=folded)
 
-    def judge(self, result: Result) -> Result:
+    def judge(self, result: Result, shimmed: bool = False) -> Result:
         """Any change is a difference: one for the worse is a regression, and one for the better a stale entry.
 
-        The failure of a case that came after this baseline's edition, and has no entry, is only new.
+        The failure of a case that came after this baseline's edition, and has no entry, is only new. So is the verdict
+        of a repaired artifact that this edition did not have, unless the run itself is `shimmed`.
         """
         entries = self.target.get(result.target.lower(), {})
         known = entries.get(result.case, Verdict.PASS)
@@ -65,7 +66,9 @@ class Baseline(BaseModel):
             reason = "this baseline entry is stale; run with --update-baseline" if stale else "in the baseline"
             expected = KnownFailure(verdict=known, stage=None, reason=reason, from_baseline=True)
         changed = result.verdict not in (known, Verdict.SKIPPED)
-        new = changed and result.case not in entries and edition_of(result.case) > self.edition
+        repair = not shimmed and result.is_first_repair(self.edition, entries.get(result.case))
+        new = changed and (repair or (result.case not in entries and edition_of(result.case) > self.edition))
+        expected = None if new else expected
         return result.model_copy(update={"expected": expected, "differs": changed and not new, "new": new})
 
     def orphans(self, exists: Callable[[str], bool]) -> list[str]:
@@ -136,7 +139,7 @@ class _Editor:
         line = self.comments.pop(("target", name, case), _Comments())
         self.comments["target", name].above += [*line.above, line.theirs] if line.theirs else line.above
 
-    def record(self, result: Result) -> None:
+    def record(self, result: Result, shimmed: bool) -> None:
         name = result.target.lower()
         self.names.setdefault(name, result.target)
         entries = self.baseline.target.setdefault(name, {})
@@ -144,7 +147,8 @@ class _Editor:
             return
         if result.verdict == Verdict.PASS:
             self.remove(name, result.case)
-            if edition_of(result.case) > self.baseline.edition:  # or its later failure would be only `new`
+            repair = not shimmed and result.is_first_repair(self.baseline.edition, None)
+            if repair or edition_of(result.case) > self.baseline.edition:  # or its later failure would be only `new`
                 entries[result.case] = Verdict.PASS
             return
         entries[result.case] = result.verdict
@@ -211,5 +215,5 @@ def update_baseline(path: Path, report: Report, exists: Callable[[str], bool] = 
                 for case in [case for case, verdict in entries.items() if verdict == Verdict.PASS]:
                     editor.remove(name, case)
         for result in report.results:
-            editor.record(result)
+            editor.record(result, bool(report.shims))
         write_atomically(path, str(editor))

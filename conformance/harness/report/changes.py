@@ -16,11 +16,32 @@ def _additions(old: Report, new: Report) -> dict[tuple[str, str], Result]:
     return {key: result for key, result in added.items() if key not in shared}
 
 
+def _repairs(old: Report, new: Report) -> dict[tuple[str, str], Result]:
+    """The results, in the report of the newer edition, that differ because a repaired artifact ran too."""
+    earlier, later = sorted((old, new), key=lambda report: report.edition)
+    if later.shims or earlier.edition == later.edition:
+        return {}
+    before = {(r.case, r.target): r.verdict for r in earlier.results}
+    return {
+        key: result
+        for result in later.results
+        if (was := before.get(key := (result.case, result.target), result.verdict)) != result.verdict
+        and result.is_first_repair(earlier.edition, None if was == Verdict.PASS else was)
+    }
+
+
 def additions(old: Report, new: Report) -> dict[str, list[str]]:
-    """A line for each case that only the newer edition has, under its heading. None of them is a change."""
-    added = sorted(_additions(old, new).items())
-    lines = [printable(f"{case} on {target}: {result.verdict}") for (case, target), result in added]
-    return {f"Only in edition {max(old.edition, new.edition)}": lines} if lines else {}
+    """A line for each verdict that only the newer edition can give, under its heading. None of them is a change."""
+    edition = max(old.edition, new.edition)
+    groups = {
+        f"Only in edition {edition}": _additions(old, new),
+        f"New in edition {edition}, from a repaired artifact": _repairs(old, new),
+    }
+    return {
+        heading: [printable(f"{case} on {target}: {found[case, target].verdict}") for case, target in sorted(found)]
+        for heading, found in groups.items()
+        if found
+    }
 
 
 def changes(old: Report, new: Report) -> dict[str, list[str]]:
@@ -28,7 +49,7 @@ def changes(old: Report, new: Report) -> dict[str, list[str]]:
     before, after = ({(r.case, r.target): r for r in report.results} for report in (old, new))
     groups: dict[str, list[str]] = {"Worse": [], "Better": [], "Skipped in one": [], "Only in the first": []}
     groups["Only in the second"] = []
-    for key in sorted((before.keys() | after.keys()) - _additions(old, new).keys()):
+    for key in sorted((before.keys() | after.keys()) - _additions(old, new).keys() - _repairs(old, new).keys()):
         was, now = before.get(key), after.get(key)
         if was and now and was.verdict == now.verdict:
             continue

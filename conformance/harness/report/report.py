@@ -14,6 +14,7 @@ from conformance.harness.report.try_record import case_id
 from conformance.harness.system.files import read_json, validated, write_atomically
 
 OPERATORS = "operators/"
+REPAIRS_SINCE = 3  # the first edition in which a vendor gets a repaired artifact unasked
 
 
 class KnownFailure(BaseModel):
@@ -40,7 +41,7 @@ class Result(BaseModel):
     seed: int = 0
     expected: KnownFailure | None = None
     differs: bool = Field(default=False, description="Whether this result made the run fail.")
-    new: bool = Field(default=False, description="A failure of a case that is newer than the baseline's edition.")
+    new: bool = Field(default=False, description="Whether its case, or its artifact, is newer than the baseline.")
     axes: dict[str, bool | int | float | str] = Field(default={}, description="What sets the case apart.")
     error: float | None = Field(
         default=None,
@@ -64,6 +65,13 @@ class Result(BaseModel):
     @property
     def of_model(self) -> bool:
         return self.case.startswith(MODELS)
+
+    def is_first_repair(self, edition: int, verdict: Verdict | None) -> bool:
+        """Whether a repaired artifact alone explains that it differs from the verdict of a run without shims.
+
+        Such an artifact runs only after a pass or a block. Any other verdict of that edition has really changed.
+        """
+        return self.repaired and edition < REPAIRS_SINCE and verdict in (None, Verdict.BLOCKED)
 
 
 class Cause(BaseModel):

@@ -41,9 +41,15 @@ def write_corpus(settings: Settings, exporter: str, opset: int | None, workers: 
             facts[job.case] = {"smoke": True, "dynamic": job.axes["dynamic"], **job.facts.model_dump(exclude={"axes"})}
     with interruptible(), tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
         (new := Path(scratch, "new")).mkdir()
-        setup, write = {"opset": opset, "vendor": False, "plug_ins": False}, WriteCorpus(corpus=str(new))
+        setup = {"opset": opset, "vendor": False, "plug_ins": False}
         jobs = [
-            job.but(**setup, task=job.task if job.unavailable else _unreplayable(job) or write) for job in plan.jobs
+            job.but(
+                **setup,
+                task=job.task
+                if job.unavailable
+                else _unreplayable(job) or WriteCorpus(folder=str(new / folder_of(job.case))),
+            )
+            for job in plan.jobs
         ]
         progress = terminal.ProgressBar(terminal.plain_console(), len(jobs))
         with closing(progress), Scheduler(settings.forks, count) as scheduler:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from conformance.harness.core.failure import Mismatch, Outcome, stages
 from conformance.harness.runner.execution.jobs import Attempt, Job
+from conformance.harness.targets.routes.forms import Handed, handovers
 
 _NOT_THE_VENDORS = r"(torch|onnxscript|onnx_ir|conformance)(\.|$)"
 
@@ -15,16 +16,17 @@ _NOT_THE_VENDORS = r"(torch|onnxscript|onnx_ir|conformance)(\.|$)"
 def attempted(job: Job, run: Callable[[Job], tuple[float, int] | None]) -> tuple[Attempt, Outcome | None]:
     """`run` raises an `Outcome`, or on a pass returns the error and limit that came closest to each other."""
     started, stages.step, stages.later = time.perf_counter(), 0, False
+    handovers.so_far = Handed()
     try:
         with _only_the_vendors_warnings(job.setup.vendor):
             error, limit = run(job) or (None, None)
     except Outcome as outcome:
         told = {"axes": outcome.axes or job.axes, "diagnosis": outcome.diagnosis}
         result = job.result(outcome.failure, time.perf_counter() - started).model_copy(update=told)
-        return Attempt(
-            result=result, values=pickle.dumps(outcome.values) if isinstance(outcome, Mismatch) else None
-        ), outcome
-    return Attempt(result=job.result(None, time.perf_counter() - started, error=error, limit=limit)), None
+        values = pickle.dumps(outcome.values) if isinstance(outcome, Mismatch) else None
+        return Attempt(result=result, values=values).after(handovers.so_far), outcome
+    result = job.result(None, time.perf_counter() - started, error=error, limit=limit)
+    return Attempt(result=result).after(handovers.so_far), None
 
 
 @contextmanager

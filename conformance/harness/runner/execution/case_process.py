@@ -1,6 +1,7 @@
 """Giving one job a child process, and telling how that child ended."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -106,6 +107,8 @@ def _reply(job: Job, folder: Path, status: int | None, seconds: float) -> Reply:
         details += last_lines(fatal + trace, _TAIL_BYTES)[:_TRACE_LINES]
         message = "\n".join([f"the process {ending(status)}", *details])
         attempt = Attempt(result=job.result(Failure(Kind.CRASH, stage, message, step=step), seconds))
+    with suppress(FileNotFoundError, EOFError):
+        attempt = attempt.after(pickle.loads((folder / child.HANDED).read_bytes()))
     attempt.target_ran = any(name in (Stage.LOWER, Stage.RUN) for name, _ in reached)
     if job.setup.vendor and attempt.result.verdict.counts_against and stage not in (Stage.EXPORT, Stage.VALIDATE):
         attempt.printed = printed

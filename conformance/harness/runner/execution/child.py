@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import os
+import pickle
 import signal
 import sys
 import tempfile
@@ -16,8 +17,9 @@ from conformance.harness.core.failure import stages
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.runner.execution.jobs import Job, Replay, Reply
 from conformance.harness.system.processes import die_first, die_with_parent
+from conformance.harness.targets.routes.forms import handovers
 
-JOB, STAGES, OUTPUT, REPLY, TEMPORARY = "job.json", "stages", "output", "reply.json", "tmp"
+JOB, STAGES, HANDED, OUTPUT, REPLY, TEMPORARY = "job.json", "stages", "handed", "output", "reply.json", "tmp"
 
 
 class _StageLog:
@@ -53,6 +55,7 @@ def _prepare(folder: Path, job: Job) -> None:
     faulthandler.enable(all_threads=False)
     tempfile.tempdir = os.environ["TMPDIR"] = str(folder / TEMPORARY)
     stages.listener = _StageLog(folder)
+    handovers.listener = lambda handed: (folder / HANDED).write_bytes(pickle.dumps(handed))
     if not job.setup.sees_gpus:  # or Dynamo would spend a second on starting a GPU that is never used
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

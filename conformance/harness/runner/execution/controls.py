@@ -28,6 +28,17 @@ def _as_exported(program: Any, example_inputs: Any) -> Run:
     return program.module()
 
 
+def _decomposed(program: Any, example_inputs: Any) -> Run:
+    return program.run_decompositions().module()
+
+
+def _through_autograd(graph: Any, example_inputs: Any) -> Run:
+    """As `aot_eager`, which the shims would know for one of PyTorch's own back ends."""
+    from functorch.compile import aot_module_simplified, nop
+
+    return aot_module_simplified(graph, example_inputs, fw_compiler=nop)
+
+
 def _in_pytorch(path: str) -> Run:
     module = torch.jit.load(path)
     return lambda *arrays: module(*map(to_tensor, arrays))
@@ -49,6 +60,8 @@ trace = _control(VendorScript("control", "trace", _in_pytorch))
 script = _control(VendorScript("control", "script", _in_pytorch))
 compile = _control(CompileTarget("control", "eager"))
 export = _control(VendorExport("control", _as_exported))
+compile_decomposed = _control(CompileTarget("control", _through_autograd))
+export_decomposed = _control(VendorExport("control", _decomposed))
 dynamo_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime))
 legacy_in_runtime = _control(OnnxTarget("control", load_in_onnx_runtime, "legacy"))
 dynamo_in_reference = _control(OnnxTarget("control", load_in_evaluator))

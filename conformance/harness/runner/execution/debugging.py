@@ -9,10 +9,13 @@ from contextlib import chdir
 from pathlib import Path
 
 from conformance.harness.core.errors import HarnessError, UsageError
+from conformance.harness.core.failure import Outcome
 from conformance.harness.report.report import Result
 from conformance.harness.report.text import headline, printable
+from conformance.harness.runner.execution.blocked import BEFORE_LOADING
 from conformance.harness.runner.execution.isolation import CASE_ENVIRONMENT
-from conformance.harness.runner.execution.jobs import Job, Replay
+from conformance.harness.runner.execution.jobs import Attempt, Job, Replay
+from conformance.harness.runner.execution.repairs import decide
 from conformance.harness.runner.execution.scheduler import Finished
 
 
@@ -22,21 +25,30 @@ def check_debuggable() -> None:
 
 
 def execute_here(job: Job, folder: Path) -> tuple[Result, BaseException | None]:
-    """The result, and for a failure the exception that was raised where it went wrong. There is no control run."""
-    if result := job.static_result():
-        return result, None
-    os.environ.update(CASE_ENVIRONMENT)  # for good: restoring it would undo what an adapter set at its one import
-    with chdir(folder):  # an adapter may change it
-        if isinstance(job.task, Replay):
-            from conformance.harness.runner.execution.corpus_jobs import replay as execute
-        else:
-            from conformance.harness.runner.execution.execute import execute
+    """The result, and for a failure the exception that was raised where it went wrong.
 
-        attempt, outcome = execute(job)
-    cause = outcome.__cause__ or outcome if outcome and outcome.verdict.counts_against else None
-    if isinstance(cause, KeyboardInterrupt):
-        raise cause
-    return attempt.result, cause
+    Controls run only where they choose between two artifacts.
+    """
+    outcomes: list[Outcome | None] = []
+
+    def run(each: Job) -> Attempt:
+        os.environ.update(CASE_ENVIRONMENT)  # for good: restoring it would undo what an adapter set at its one import
+        with chdir(folder):  # an adapter may change it
+            if isinstance(each.task, Replay):
+                from conformance.harness.runner.execution.corpus_jobs import replay as execute
+            else:
+                from conformance.harness.runner.execution.execute import execute
+
+            attempt, outcome = execute(each)
+        if outcome and isinstance(outcome.__cause__, KeyboardInterrupt):
+            raise outcome.__cause__
+        if each.setup.reference == job.setup.reference:
+            outcomes.append(outcome)
+        return attempt.model_copy(update={"target_ran": attempt.result.stage not in BEFORE_LOADING})
+
+    result = decide(job if job.repair else job.but(controls=[]), run)
+    outcome = outcomes[-1] if outcomes and result.verdict.counts_against else None
+    return result, outcome and (outcome.__cause__ or outcome)
 
 
 def stream_with_debugger(jobs: Sequence[Job], folder: Path) -> Generator[Finished, None, None]:

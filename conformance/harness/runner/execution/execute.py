@@ -16,7 +16,6 @@ from conformance.harness.core.errors import HarnessError
 from conformance.harness.core.failure import Outcome, in_target, skip, stages
 from conformance.harness.core.player import require_evidence
 from conformance.harness.core.verdicts import Stage
-from conformance.harness.corpus.manifest import folder_of
 from conformance.harness.pytorch import compat
 from conformance.harness.runner.execution.attempts import attempted
 from conformance.harness.runner.execution.copy_modules import copy_when_imported
@@ -93,7 +92,7 @@ def _subject(target: Target, job: Job) -> Subject:
     if isinstance(job.task, WriteCorpus) and isinstance(target, OnnxTarget):
         from conformance.harness.targets.corpus_writer import CorpusWriter  # which needs onnx
 
-        return CorpusWriter(target, Path(job.task.corpus, folder_of(job.case)))
+        return CorpusWriter(target, Path(job.task.folder))
     subject = Subject(target)
     if isinstance(job.task, Record):
         subject.player.listener = TraceWriter(

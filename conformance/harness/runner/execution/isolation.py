@@ -13,8 +13,8 @@ from typing import Self
 from conformance.harness.core.devices import AUTOLOAD
 from conformance.harness.core.errors import DiskFull, HarnessError, last_lines
 from conformance.harness.report.report import Result
-from conformance.harness.runner.execution.blocked import unless_blocked
 from conformance.harness.runner.execution.jobs import Attempt, Job, Reply, Request
+from conformance.harness.runner.execution.repairs import decide
 from conformance.harness.system.files import PACKAGE, disk_is_full
 from conformance.harness.system.processes import end_family, ending
 
@@ -77,7 +77,7 @@ class Isolator:
 
     def run(self, job: Job) -> Result:
         """Raises `HarnessError` or `DiskFull` if the job can have no verdict."""
-        return job.static_result() or unless_blocked(job, self._attempt)
+        return decide(job, self._attempt)
 
     def _attempt(self, job: Job) -> Attempt:
         try:

@@ -9,6 +9,7 @@ from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.report.editions import profile_of
 from conformance.harness.report.report import Result
 from conformance.harness.report.try_record import CaseFacts
+from conformance.harness.targets.routes.forms import Handed
 
 Key = tuple[str, str]  # a case and a target
 
@@ -40,7 +41,7 @@ class Record(BaseModel):
 
 class WriteCorpus(BaseModel):
     do: Literal["write"] = "write"
-    corpus: str
+    folder: str  # for the case's first model
 
 
 class Replay(BaseModel):
@@ -49,6 +50,7 @@ class Replay(BaseModel):
     do: Literal["replay"] = "replay"
     corpus: str
     results: str | None = None
+    repaired: bool = False  # whether to play the case's second set of files
 
 
 class Ask(BaseModel):
@@ -71,6 +73,7 @@ class Setup(BaseModel):
     preload: list[str] = []  # the vendor's modules that are imported after that
     opset: int | None = None  # in which an ONNX target and its controls export
     controls: list[str] = []
+    repairable: bool = False  # whether a vendor gets an artifact that the shims bear on
     options: dict[str, Any] = {}
     shims: list[str] = []
     device: str = "cpu"
@@ -86,6 +89,7 @@ class Job(BaseModel):
     target: str
     setup: Setup
     task: Task = Run()
+    repair: Task | None = None  # what to do under the shims, if stock PyTorch's artifact leaves the case open
     seed: int = 0
     timeout: float = 300
     cost: float = 0
@@ -108,13 +112,19 @@ class Job(BaseModel):
         return "export" if self.setup.warm_up == "export-core" else self.setup.warm_up or self.target
 
     @property
+    def repaired(self) -> bool:
+        return self.setup.repairable and bool(self.setup.shims)
+
+    @property
     def unavailable(self) -> str | None:
         """Why it is skipped without being run, if it is."""
         task = self.task
         return task.failure.text if isinstance(task, Settled) and task.verdict == Verdict.SKIPPED else None
 
     def but(self, **changes: Any) -> "Job":
-        """With other values for fields of the job or of its setup."""
+        """With other values for fields of the job or of its setup. Naming its shims leaves it one artifact."""
+        if "shims" in changes:
+            changes.setdefault("repair", None)
         setup = {name: changes.pop(name) for name in Setup.model_fields if name in changes}
         if unknown := changes.keys() - Job.model_fields.keys():
             raise TypeError(f"a job has no {', '.join(unknown)}")
@@ -129,6 +139,7 @@ class Job(BaseModel):
                 self.program if failure.verdict.counts_against and failure.kind != Kind.DECLARED else None
             )
         own = self.model_dump(include={"case", "target", "scored", "seed", "axes"})
+        own["repaired"] = self.repaired and not isinstance(self.task, Settled)
         return Result(**own, **facts | more, failure=failure, profile=profile_of(self.case), seconds=round(seconds, 3))
 
     def static_result(self) -> Result | None:
@@ -142,9 +153,15 @@ class Attempt(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     result: Result
+    handed: Handed = Handed()
     target_ran: bool = True  # whether anything but PyTorch's exporter had been called by then
     values: bytes | None = None  # the wrong ones, pickled, since the processes between here and the run have no NumPy
     printed: list[str] = []  # the last lines, but for those of PyTorch's exporter
+
+    def after(self, handed: Handed) -> "Attempt":
+        """With what the target had been handed by its end."""
+        result = self.result.model_copy(update={"form": handed.form})
+        return self.model_copy(update={"result": result, "handed": handed})
 
 
 class Request(BaseModel):

@@ -42,7 +42,7 @@ class Plan(BaseModel):
         if self.settings.update_baseline:
             return result
         if self.baseline is not None:
-            return self.baseline.judge(result)
+            return self.baseline.judge(result, shimmed=bool(self.report.shims))
         if result.of_model:
             known = self.known_fault(job, result)
             differs = result.verdict.counts_against

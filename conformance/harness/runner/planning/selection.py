@@ -24,6 +24,8 @@ from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.system.loading import import_all
 from conformance.harness.targets.registry import resolve
 from conformance.harness.targets.routes.builtin import BUILTIN
+from conformance.harness.targets.routes.compile import CompileTarget
+from conformance.harness.targets.routes.export import ExportRoute
 from conformance.harness.targets.routes.onnx import OnnxTarget
 from conformance.harness.usermodel.cases import model_cases
 from conformance.shims.mechanism.registry import expand
@@ -151,11 +153,16 @@ def select_jobs(settings: Settings, targets: dict[str, Target]) -> list[Job]:
 
 
 def _filled(job: Job, case: Case, settings: Settings) -> Job:
+    exported = Need.ONNX_FILE not in case.needs  # or PyTorch has no part in it
+    repairable = job.setup.repairable and exported
     return job.but(
         case=case.id,
         axes=case.axes,
         program=listing(recipe) if (recipe := case.arguments.get("recipe")) else None,
-        controls=[] if Need.ONNX_FILE in case.needs else job.setup.controls,  # PyTorch has no part in it
+        controls=job.setup.controls if exported else [],
+        repairable=repairable,
+        # `try` is what tells a user's model which shims it needs.
+        repair=job.repair if repairable and not case.id.startswith(MODELS) else None,
         scored=case.scored,
         timeout=settings.time_limit(steps_of(case)),
     )
@@ -178,10 +185,11 @@ def _common_job(settings: Settings, reference: str, target: Target) -> Job:
         preload=list(Adapter.of(target).preload),
         opset=target.opset if isinstance(target, OnnxTarget) else None,
         controls=list(target.controls),
+        repairable=bool(target.controls) and isinstance(target, OnnxTarget | ExportRoute | CompileTarget),
         options=settings.backend_options,
         shims=settings.shim,
         device=settings.device,
     )
     reason = why_unavailable(target, settings.device)
     task = Settled.by(Kind.SKIPPED, Stage.CAPTURE, reason) if reason else Run()
-    return Job(case="", target=target.name, setup=setup, task=task)
+    return Job(case="", target=target.name, setup=setup, task=task, repair=None if settings.shim else Run())

@@ -13,6 +13,7 @@ from conformance.harness.core.failure import stages
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.base import Dims, Inputs, Program
+from conformance.harness.targets.routes.forms import handovers
 from conformance.harness.targets.routes.graphs import Graph, from_fx
 
 Backend = str | Callable[..., Any]
@@ -33,6 +34,7 @@ class Recorder:
         graph = from_fx(module)
         self.graphs.append(graph)
         self.on_graph(module, example_inputs)
+        handovers.note(graph.handed())
         stages.enter(Stage.LOWER)
         compiled = checked_run(self._backend(module, example_inputs), "the back end")
         stages.enter(Stage.CAPTURE)

@@ -20,6 +20,7 @@ from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.arrays import flat_results
 from conformance.harness.targets.routes.artifact import ArtifactRoute
 from conformance.harness.targets.routes.base import Dims, Inputs, Program, Size
+from conformance.harness.targets.routes.forms import handovers
 from conformance.harness.targets.routes.graphs import from_program
 
 Lower = Callable[..., Run]
@@ -66,10 +67,11 @@ class ExportRoute(ArtifactRoute[Exported]):
         return Exported(program, inputs)
 
     def load(self, artifact: Exported) -> Program:
-        captured = from_program(artifact.program).captured
+        graph = from_program(artifact.program)
+        handovers.note(graph.handed())
         stages.enter(Stage.LOWER)
         program = self.lower(artifact.program, artifact.example)
-        if not captured:
+        if not graph.captured:
             program.missing_evidence = lambda: "the exported program holds no RNN operator"
         return program
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,7 +11,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from conformance.evidence.modules import PRODUCTS
+from conformance.evidence.modules import PRODUCTS, rnn_modules
+from conformance.harness.targets.routes.forms import Handed
 
 _RNN_OPERATOR = re.compile(r"(^|_)(lstm|gru|rnn)($|_)", re.IGNORECASE)
 _RNN_FLAGS = ("has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first")
@@ -55,6 +56,17 @@ class Graph:
     def computes(self) -> bool:
         """Whether it holds an RNN, whole or unrolled. Without a product, the example's results were folded into it."""
         return self.captured or any(node.op.lower() in PRODUCTS for node in self.nodes)
+
+    def handed(self, wanted: Iterable[str] = ()) -> Handed:
+        """`wanted` are the operators that its format has for the model's layers."""
+        others = [("", node.op) for node in self.nodes if not is_rnn_operator(node.op)]
+        return Handed.of((node.op for node in self.rnn_nodes), bool(rnn_modules(others)), wanted)
+
+
+def onnx_operators(model: nn.Module | None) -> set[str]:
+    """Those for the model's layers. ONNX has none for a cell, or for an LSTM with a projection."""
+    layers = [module for module in model.modules() if isinstance(module, nn.RNNBase)] if model is not None else []
+    return {layer.mode.partition("_")[0] for layer in layers if not layer.proj_size}
 
 
 def is_rnn_operator(name: str) -> bool:

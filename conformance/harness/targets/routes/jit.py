@@ -15,6 +15,7 @@ from conformance.harness.core.needs import Need
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.targets.routes.arrays import flat_results, to_array
 from conformance.harness.targets.routes.base import Inputs, Program
+from conformance.harness.targets.routes.forms import handovers
 from conformance.harness.targets.routes.graphs import from_torchscript
 
 _EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.GRAPH
@@ -46,6 +47,7 @@ class TorchScript(Target):
         file.seek(0)
         module = torch.jit.load(file)
         graph = from_torchscript(module)
+        handovers.note(graph.handed())
         return Program(module, module, graph, lambda: None if graph.computes else "the graph holds no RNN")
 
 
@@ -64,6 +66,7 @@ class VendorScript(TorchScript):
         captured, folder = self.capture(model, inputs), tempfile.TemporaryDirectory()
         torch.jit.save(captured, path := Path(folder.name, "model.pt"))
         graph = from_torchscript(captured)
+        handovers.note(graph.handed())
         stages.enter(Stage.LOWER)
         run = load_file(self.runtime, path, self.options, lambda: map(to_array, inputs))
         return Program(

@@ -18,6 +18,8 @@ from conformance.harness.targets.routes.artifact import ArtifactRoute
 from conformance.harness.targets.routes.base import Program
 from conformance.harness.targets.routes.compile import CompileTarget, Recorder
 from conformance.harness.targets.routes.export import Exported
+from conformance.harness.targets.routes.forms import Handed, handovers
+from conformance.harness.targets.routes.graphs import onnx_operators
 from conformance.harness.targets.routes.onnx import OnnxFile
 
 
@@ -62,6 +64,14 @@ def load(
 ) -> Loaded:
     """`recorder` is for a step with `settings`. `exported` gets the artifact that a route makes of a module."""
     model = step.artifact
+
+    def hand_over(artifact: Any) -> None:
+        exported(artifact)
+        if isinstance(artifact, OnnxFile):
+            handovers.note(artifact.graph.handed(onnx_operators(model)))
+
+    if isinstance(model, OnnxFile):
+        handovers.note(model.graph.handed())
     if isinstance(model, OnnxFile | Exported):
         assert isinstance(target, ArtifactRoute)
         with in_target(Stage.LOWER):
@@ -72,10 +82,12 @@ def load(
     before, example = {name: buffer.clone() for name, buffer in model.named_buffers()}, copies(step.example)
     with in_target(target.first_stage), torch.set_grad_enabled(step.grad):
         if isinstance(target, ArtifactRoute):
-            run: Any = target.build_dynamic(model, example, step.dims, exported)
+            run: Any = target.build_dynamic(model, example, step.dims, hand_over)
         else:
             run = target.build_dynamic(model, example, step.dims) if step.dims else target.build(model, example)
         program = run if isinstance(run, Program) else Program(checked_run(run, "build(model, inputs)"))
+    if program.only_the_rnn:
+        handovers.note(Handed.of(["layer"], steps=False))
     if not target.keeps_nesting:
         program = replace(program, run=lambda *tensors, run=program.run: as_tensors(run(*tensors)))
     with torch.no_grad():  # building may have run the model

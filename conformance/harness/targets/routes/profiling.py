@@ -19,6 +19,8 @@ _FAMILIES = {
     "elementwise": "add sub rsub mul div neg reciprocal addcmul addcdiv lerp sum",
 }
 _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
+_OURS = "rnn_conformance"
+_LENGTHS_AND_MASKS = {"long", "long int", "long long", "__int64", "bool"}
 KERNEL = "the vendor's kernel"  # the name of its calls in a profile
 Returned = TypeVar("Returned")
 Work = Counter[tuple[str, str]]  # calls by (family, operator)
@@ -27,9 +29,12 @@ Work = Counter[tuple[str, str]]  # calls by (family, operator)
 def arithmetic(call: Callable[[], Returned], only_the_rnn: bool = False) -> tuple[Returned, Work]:
     """What `call` returns, and the outermost arithmetic operators that PyTorch runs in it.
 
-    Views, copies and casts are not work. With `only_the_rnn`, nor is anything but an RNN operator outside `KERNEL`.
+    Views, copies, casts and sums of lengths are not work.
+    With `only_the_rnn`, nor is anything but an RNN operator outside `KERNEL`.
     """
-    with compat.cpu_profile() as profile:
+    profile = compat.cpu_profile()
+    profile.record_shapes = not only_the_rnn  # which gives the dtypes too
+    with profile:
         returned = call()
     roots = [event for event in profile.events() or () if event.cpu_parent is None]
     return returned, Counter(found for event in roots for found in _outermost(event, not only_the_rnn))
@@ -37,13 +42,20 @@ def arithmetic(call: Callable[[], Returned], only_the_rnn: bool = False) -> tupl
 
 def _outermost(event: Any, counts: bool) -> Iterator[tuple[str, str]]:
     namespace, _, name = event.name.partition("::")
-    if namespace in ("aten", "prims", "mkldnn", "mkl", "quantized", "rnn_conformance"):
+    if namespace in ("aten", "prims", "mkldnn", "mkl", "quantized", _OURS):
         family = "rnn" if is_rnn_operator(name) else _FAMILY_OF.get(name.strip("_")) if counts else None
-        if family:
+        if family and (family in ("rnn", "product") or not _on_lengths(event)):
             yield family, event.name
+        if family or namespace == _OURS:  # our other operators only pack and unpack
             return
     for child in event.cpu_children:
         yield from _outermost(child, counts or event.name == KERNEL)
+
+
+def _on_lengths(event: Any) -> bool:
+    """Whether its tensors are all lengths, indices or masks, as in packing that is spelled out in ATen."""
+    dtypes = set(getattr(event, "input_dtypes", None) or ()) - {"", "Scalar", "ScalarList"}
+    return bool(dtypes) and dtypes <= _LENGTHS_AND_MASKS
 
 
 def allowance(eager_call: Callable[[], Any], eager_rnn: bool = False) -> Counter[str]:
