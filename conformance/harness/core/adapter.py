@@ -16,12 +16,13 @@ from conformance.harness.core.verdicts import Stage
 Run = Callable[..., Any]
 DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 COMPILE_NEEDS = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE)
-EXPORT_NEEDS = Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES
+TRACE_NEEDS = Need.DYNAMIC | Need.PYTHON | Need.ARITHMETIC
+EXPORT_NEEDS = TRACE_NEEDS | Need.TRAINING | Need.MUTATION | Need.STRIDES | Need.BRANCHES
 # The legacy exporter traces, and so takes one branch for good.
-ONNX_NEEDS = {"legacy": Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE}
+ONNX_NEEDS = {"legacy": TRACE_NEEDS | Need.ONNX_FILE}
 ONNX_NEEDS["dynamo"] = ONNX_NEEDS["legacy"] | Need.BRANCHES
 KERNEL_NEEDS = Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES | Need.LIVE
-TORCHSCRIPT_NEEDS = {"trace": Need.DYNAMIC | Need.PYTHON, "script": Need.DYNAMIC}
+TORCHSCRIPT_NEEDS = {"trace": TRACE_NEEDS, "script": Need.DYNAMIC}
 
 
 class Route(NamedTuple):
@@ -66,7 +67,7 @@ class Adapter:
     #: Modules that are imported once, before cases are forked. They must start no thread and touch no device.
     preload: Sequence[str] = ()
     #: What it can express. Cases that need more are not paired with it.
-    expresses: Need = Need.DYNAMIC | Need.STRIDES | Need.PYTHON
+    expresses: Need = TRACE_NEEDS | Need.STRIDES
     tier: Tier = Tier.ALL
     #: Rough seconds a case, which order the cases.
     cost: float = 1.0

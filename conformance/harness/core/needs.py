@@ -21,6 +21,7 @@ class Need(Flag):
     KERNELS = auto()  # PyTorch's own operators, with no model
     BRANCHES = auto()  # control flow that depends on the inputs' values
     ONNX_FILE = auto()  # an ONNX file that was built by hand, with no model
+    ARITHMETIC = auto()  # a recurrence that calls no RNN operator, so that a bare kernel has no part in it
 
 
 class Tier(IntEnum):

@@ -28,7 +28,7 @@ class TorchScript(Target):
         super().__init__(name)
         self.method = method
         # A scripted module keeps every branch of `forward`, so its graph does not show one call's operators.
-        self.expresses = _EITHER | Need.PYTHON | Need.ATEN_GRAPH if method == "trace" else _EITHER
+        self.expresses = _EITHER | TORCHSCRIPT_NEEDS["trace"] | Need.ATEN_GRAPH if method == "trace" else _EITHER
 
     def unavailable(self) -> str | None:
         jit = getattr(torch, "jit", None)
