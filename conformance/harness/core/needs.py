@@ -22,6 +22,7 @@ class Need(Flag):
     BRANCHES = auto()  # control flow that depends on the inputs' values
     ONNX_FILE = auto()  # an ONNX file that was built by hand, with no model
     ARITHMETIC = auto()  # a recurrence that calls no RNN operator, so that a bare kernel has no part in it
+    QUANTIZED = auto()  # a model that a quantizer has rewritten, whose results in eager are the truth
 
 
 class Tier(IntEnum):

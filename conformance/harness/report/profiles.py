@@ -15,6 +15,8 @@ from conformance.harness.report.report import Result
 PLAIN, COMBINED = "float32-inference", "combined"
 # From this edition on, so many generated programs weigh as much as one requirement. Before it, any number did.
 _WEIGHED_SINCE, _PROGRAMS_A_REQUIREMENT = 3, 20
+# These ask about a quantizer alone. No vendor gets them, so they count only for a target that has run them.
+_QUANTIZERS = "rnn/quantization/reach-"
 PROFILES = {
     PLAIN: "dense input of fixed sizes in float32, with no gradients",
     "float16": "the same in float16",
@@ -89,6 +91,7 @@ def profile_scores(results: Iterable[Result], edition: int) -> dict[str, Profile
     verdicts, scores = {result.case: result.verdict for result in results}, {}
     for profile in PROFILES:
         groups = requirements_of(profile, edition)
+        groups = [g for g in groups if not g[0].startswith(_QUANTIZERS) or any(case in verdicts for case in g)]
         if tally := Counter(verdicts[case] for group in groups for case in group if case in verdicts):
             shares = [Fraction(sum(verdicts.get(case) == Verdict.PASS for case in g), len(g)) for g in groups]
             weights = [weight_of(group, edition) for group in groups]

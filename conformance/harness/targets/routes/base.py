@@ -61,7 +61,7 @@ class Program:
 
 class Eager(Target):
     name = "eager"
-    expresses = ~(Need.DYNAMO | Need.GRAPH | Need.ATEN_GRAPH | Need.ONNX_GRAPH | Need.ONNX_FILE)
+    expresses = ~(Need.DYNAMO | Need.GRAPH | Need.ATEN_GRAPH | Need.ONNX_GRAPH | Need.ONNX_FILE | Need.QUANTIZED)
     runs_on_torch = keeps_nesting = True
     cost = 0.05
 

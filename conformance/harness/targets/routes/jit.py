@@ -18,7 +18,7 @@ from conformance.harness.targets.routes.base import Inputs, Program
 from conformance.harness.targets.routes.forms import handovers
 from conformance.harness.targets.routes.graphs import from_torchscript
 
-_EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.GRAPH
+_EITHER = Need.GRADIENTS | Need.TRAINING | Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.GRAPH | Need.QUANTIZED
 
 
 class TorchScript(Target):
