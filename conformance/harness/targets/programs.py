@@ -14,10 +14,12 @@ from conformance.harness.cases.random_inputs import draw_inputs, draw_model, dyn
 from conformance.harness.cases.relu_margin import away_from_kinks
 from conformance.harness.cases.script import Action, Script
 from conformance.harness.core.failure import skip
+from conformance.harness.core.needs import Need
 from conformance.harness.core.values import leaves
 from conformance.harness.targets.built import Built
 from conformance.harness.targets.checks import check_call, draw_cotangents
 from conformance.harness.targets.routes.base import Inputs
+from conformance.harness.targets.routes.graphs import expecting_rnn
 from conformance.harness.targets.subject import Subject
 
 # An activation that is right to the last place has a second derivative that is less so.
@@ -58,7 +60,7 @@ class ProgramRun:
 
     def act(self, letter: str) -> None:
         __tracebackhide__ = True
-        with torch.set_grad_enabled(self._recipe.trains):
+        with torch.set_grad_enabled(self._recipe.trains), expecting_rnn(Need.ARITHMETIC not in self._recipe.needs):
             for action in self._script.act(letter):
                 getattr(self, f"_{action.do}")(action)
 
@@ -77,8 +79,9 @@ class ProgramRun:
     def _build(self, action: Action) -> None:
         case, recipe = self._case, self._recipe
         model = draw_model(case, recipe)
+        precision = torch.bfloat16 if recipe.row.get("autocast") else None
         oracle = Oracle(
-            model, names=recipe.output_names, derivatives=recipe.derivative in TRANSFORMS, sums=_sums(recipe)
+            model, precision, recipe.output_names, derivatives=recipe.derivative in TRANSFORMS, sums=_sums(recipe)
         )
         built = self._target.build(model, draw_inputs(case, recipe, sizes_of(recipe, "c"), None), dynamic_axes(recipe))
         self._models[action.model] = _Live(built, oracle)
