@@ -13,18 +13,21 @@ def sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
+def gates_of(total: np.ndarray, count: int) -> np.ndarray:
+    return total.reshape(len(total), count, total.shape[1] // count).swapaxes(0, 1)
+
+
 def step(kind: str, from_input: np.ndarray, state: Arrays, weights: dict[str, Any]) -> Arrays:
     from_hidden = state[0] @ weights["weight_hh"].T + weights.get("bias_hh", 0)
     if kind == "gru":
-        (input_r, input_z, input_n), (hidden_r, hidden_z, hidden_n) = (
-            np.split(each, 3, -1) for each in (from_input, from_hidden)
-        )
+        input_r, input_z, input_n = gates_of(from_input, 3)
+        hidden_r, hidden_z, hidden_n = gates_of(from_hidden, 3)
         update = sigmoid(input_z + hidden_z)
         return ((1 - update) * np.tanh(input_n + sigmoid(input_r + hidden_r) * hidden_n) + update * state[0],)
     gates = from_input + from_hidden
     if kind != "lstm":
         return (np.tanh(gates) if kind == "tanh" else np.maximum(gates, 0),)
-    i, f, g, o = np.split(gates, 4, -1)
+    i, f, g, o = gates_of(gates, 4)
     c = sigmoid(f) * state[1] + sigmoid(i) * np.tanh(g)
     h = sigmoid(o) * np.tanh(c)
     return h @ weights["weight_hr"].T if "weight_hr" in weights else h, c
@@ -38,10 +41,10 @@ def layer(kind: str, x: np.ndarray, state: Arrays, weights: dict[str, Any], leng
     from_input = x.astype(wide) @ weights["weight_ih"].T + weights.get("bias_ih", 0)
     output = np.empty((len(x), *state[0].shape), x.dtype)
     for t in reversed(range(len(x))) if reverse else range(len(x)):
-        running = True if lengths is None else (t < lengths)[:, None]
         stepped = step(kind, from_input[t], state, weights)
-        state = tuple(np.where(running, new, old) for new, old in zip(stepped, state, strict=True))
-        output[t] = state[0]
+        if lengths is not None:
+            stepped = tuple(np.where((t < lengths)[:, None], *pair) for pair in zip(stepped, state, strict=True))
+        state, output[t] = stepped, stepped[0]
     return output, tuple(part.astype(x.dtype) for part in state)
 
 

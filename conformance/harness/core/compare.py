@@ -152,9 +152,8 @@ def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[
 
     def at_worst(kind: Kind, text: str, badness: np.ndarray) -> Fault:
         index = tuple(int(axis) for axis in np.unravel_index(badness.argmax(), badness.shape))
-        found, true = got[index].item(), expected[index].item()
-        digits = next((n for n in range(4, 18) if f"{found:.{n}g}" != f"{true:.{n}g}"), 17)
-        return Fault(kind, f"{text} at {list(index)}: got {found:.{digits}g}, expected {true:.{digits}g}", list(index))
+        found, true = told_apart(got[index].item(), expected[index].item())
+        return Fault(kind, f"{text} at {list(index)}: got {found}, expected {true}", list(index))
 
     finite = np.isfinite(expected)
     strange = np.where(finite, ~np.isfinite(got), ~((got == expected) | (np.isnan(got) & np.isnan(expected))))
@@ -178,6 +177,12 @@ def _value_fault(got: np.ndarray, wanted: Array, tolerance: Tolerance) -> tuple[
             text = f"has an element off by {each.max():.3g} eps, limit {ELEMENT_FACTOR * allowed:.0f};"
             return at_worst(Kind.VALUES, text, each), error
     return None, max(errors)
+
+
+def told_apart(found: float, true: float) -> tuple[str, str]:
+    """With as many digits as it takes to see that they differ."""
+    digits = next((n for n in range(4, 18) if f"{found:.{n}g}" != f"{true:.{n}g}"), 17)
+    return f"{found:.{digits}g}", f"{true:.{digits}g}"
 
 
 def deviation(got: np.ndarray, expected: np.ndarray, within: np.ndarray, scale: float) -> tuple[Any, Any]:

@@ -12,6 +12,8 @@ from conformance.harness.core.verdicts import Stage, Verdict
 
 if TYPE_CHECKING:
     from conformance.harness.core.compare import WrongValues
+    from conformance.harness.core.location import Location
+    from conformance.harness.core.trace import Check
 
 # Numbers, addresses, paths, and the names that an exporter gave to nodes.
 _INCIDENTAL = {
@@ -59,6 +61,7 @@ class Failure:
     place: list[int] | None = None  # of its worst element
     error: float | None = None  # in eps
     limit: int | None = None
+    eps: float | None = None
     exception: str | None = None  # the type of its root cause
     operators: list[str] = field(default_factory=list)  # those that PyTorch ran in the target's place
 
@@ -130,6 +133,10 @@ class Mismatch(Outcome):
     def __init__(self, failure: Failure, values: "WrongValues") -> None:
         super().__init__(failure)
         self.values = values
+        self.check: Check | None = None
+        self.fresh = False  # whether they are the last call's, and had not been found right before
+        self.source: Any = None  # the loaded artifact that gave them, if they are a call's
+        self.location: Location | None = None  # where the target itself could tell
 
 
 class _Stages:

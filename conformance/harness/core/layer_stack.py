@@ -5,7 +5,7 @@ need not be, so that a kernel which writes to an argument, or reuses a buffer, i
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,27 @@ Weights = Mapping[str, Any]
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
+@dataclass(frozen=True)
+class KernelCall:
+    """Copies of what a kernel got, and of the output and the states that it returned."""
+
+    kind: str
+    layer: int
+    reverse: bool
+    x: np.ndarray
+    state: Sequence[np.ndarray]
+    weights: Weights  # which are not copied
+    lengths: np.ndarray | None
+    returned: list[np.ndarray] = field(default_factory=list)
+
+
 @dataclass
 class LayerStack:
     layer: Layer
     kind: str
     weights: Sequence[Sequence[Weights]]  # by layer and direction
     dropout: float = 0
+    calls: list[KernelCall] = field(default_factory=list)  # those that have returned
 
     def run(self, x: np.ndarray, state: Sequence[np.ndarray], lengths: np.ndarray | None = None) -> list[np.ndarray]:
         """The output, then the final states. States are [layers x directions, batch, features]."""
@@ -37,14 +52,15 @@ class LayerStack:
             for reverse, weights in enumerate(directions):
                 initial = tuple(np.ascontiguousarray(part[len(finals)]) for part in state)
                 own = None if lengths is None else lengths.copy()
+                call = KernelCall(self.kind, depth, bool(reverse), x.copy(), _copies(initial), weights, lengths)
                 returned = self.layer(self.kind, np.ascontiguousarray(x), initial, dict(weights), own, bool(reverse))
                 place = f"layer {depth}, {'reverse' if reverse else 'forward'} direction"
                 output, *final = _checked(returned, x, initial, place)
+                call.returned.extend(_copies([output, *final]))
+                self.calls.append(call)
                 outputs.append(output)
-                finals.append([part.copy() for part in final])
-            x = np.concatenate(outputs, -1) if len(outputs) > 1 else outputs[0]
-            if lengths is not None:
-                x = np.where(_inside(lengths, len(x))[..., None], x, np.zeros((), x.dtype))
+                finals.append(call.returned[1:])
+            x = without_padding(np.concatenate(outputs, -1) if len(outputs) > 1 else outputs[0], lengths)
         return [x, *map(np.stack, zip(*finals, strict=True))]
 
     def _check_arguments(self, x: np.ndarray, state: Sequence[np.ndarray]) -> None:
@@ -78,6 +94,10 @@ def _checked(returned: Any, x: np.ndarray, initial: Sequence[np.ndarray], place:
     return parts
 
 
+def _copies(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [array.copy() for array in arrays]
+
+
 def _form(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_form, value))}{',' if len(value) == 1 else ''})"
@@ -86,6 +106,13 @@ def _form(value: Any) -> str:
 
 def _inside(lengths: np.ndarray, steps: int) -> np.ndarray:
     return np.arange(steps)[:, None] < lengths
+
+
+def without_padding(steps: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    """With zeros past each sequence's length."""
+    if lengths is None:
+        return steps
+    return np.where(_inside(lengths, len(steps))[..., None], steps, np.zeros((), steps.dtype))
 
 
 def padded_rows(rows: np.ndarray, batch_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -135,10 +135,18 @@ class Player:
         if comparison.faults:
             name, fault = comparison.faults[0]
             facts |= {"tensor": name, "place": fault.place, "error": comparison.error, "limit": limit}
-            failure = Failure(fault.kind, Stage.COMPARE, str(comparison), **facts)
-            raise Mismatch(failure, WrongValues.of(found, step.expected, step.tolerance))
+            failure = Failure(fault.kind, Stage.COMPARE, str(comparison), eps=step.tolerance.eps, **facts)
+            raise self._traced(Mismatch(failure, WrongValues.of(found, step.expected, step.tolerance)), step)
         if (error := comparison.error) is not None and (not self.closest or error / limit > np.divide(*self.closest)):
             self.closest = error, limit
+
+    def _traced(self, mismatch: Mismatch, check: Check) -> Mismatch:
+        mismatch.check = check
+        if check.of is not None and isinstance(call := self.steps[check.of], Call):
+            since = self.steps[check.of + 1 : -1]
+            mismatch.fresh = all(isinstance(step, Check) and not step.values for step in since)
+            mismatch.source = self.returned[call.load]
+        return mismatch
 
 
 class OnArrays:

@@ -16,6 +16,7 @@ from conformance.harness.core.failure import Kind, Mismatch, Outcome, failed, sk
 from conformance.harness.core.needs import Need
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.system.files import PACKAGE
+from conformance.harness.targets.kernel_calls import first_wrong_call
 from conformance.harness.targets.subject import Subject
 
 
@@ -38,6 +39,7 @@ def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
     except Mismatch as mismatch:
         with subject.judging():
             mismatch.diagnosis = subject.diagnosed(mismatch)
+        mismatch.location = first_wrong_call(mismatch)
         raise
     except (Outcome, HarnessError):
         raise

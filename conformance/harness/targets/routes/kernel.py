@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.profiler import record_function
 
 from conformance.harness.core.adapter import KERNEL_NEEDS, Target
-from conformance.harness.core.layer_stack import WEIGHTS, Layer, LayerStack, packed_rows, padded_rows
+from conformance.harness.core.layer_stack import WEIGHTS, KernelCall, Layer, LayerStack, packed_rows, padded_rows
 from conformance.harness.core.needs import Need
 from conformance.harness.core.packages import missing_packages
 from conformance.harness.core.values import leaves
@@ -46,20 +46,23 @@ class KernelTarget(Target):
             with record_function(KERNEL):
                 return self.layer(*arguments, **self.options)
 
-        mode = _ToKernel(layer)
-
-        def run(*tensors: Tensor) -> Any:
-            with mode:
-                return model(*tensors)
-
+        run = KernelRun(model, layer)
         unreached = "the model called none of PyTorch's RNN operators, so the kernel never ran"
-        return Program(run, missing_evidence=lambda: None if mode.reached else unreached, only_the_rnn=True)
+        return Program(run, missing_evidence=lambda: None if run.reached else unreached, only_the_rnn=True)
 
 
-class _ToKernel(TorchFunctionMode):
-    def __init__(self, layer: Layer) -> None:
+class KernelRun(TorchFunctionMode):
+    """The model, with the kernel in the place of each RNN operator."""
+
+    def __init__(self, model: nn.Module, layer: Layer) -> None:
         super().__init__()
-        self._layer, self.reached = layer, False
+        self._model, self._layer, self.reached = model, layer, False
+        self.calls: list[list[KernelCall]] = []  # for each RNN operator in the model's last call
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        self.calls = []
+        with self:
+            return self._model(*tensors)
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "").partition(".")[0]
@@ -80,6 +83,7 @@ class _ToKernel(TorchFunctionMode):
         weights = [given.get(name) for name in _CELL[2:]]
         x, *state = (each[None] for each in _arrays([given["input"], *leaves(given["hx"])], like=given["w_ih"]))
         stack = LayerStack(self._layer, kind, [[_named(weights)]])
+        self.calls.append(stack.calls)
         return [part[0] for part in stack.run(x, state)[1:]]
 
     def _layers(self, kind: str, given: dict[str, Any]) -> Sequence[np.ndarray]:
@@ -89,6 +93,7 @@ class _ToKernel(TorchFunctionMode):
         passes = [_named(group if given["has_biases"] else [*group[:2], None, None, *group[2:]]) for group in groups]
         layers = [passes[start : start + directions] for start in range(0, len(passes), directions)]
         stack = LayerStack(self._layer, kind, layers, given["dropout"] if given["train"] else 0)
+        self.calls.append(stack.calls)
         x, *state = _arrays([given["data" if "data" in given else "input"], *leaves(given["hx"])], like=params[0])
         if "batch_sizes" in given:
             x, lengths = padded_rows(x, given["batch_sizes"].numpy())
