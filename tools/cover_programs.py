@@ -7,13 +7,29 @@ from collections.abc import Iterator
 from itertools import combinations, islice
 from typing import Any
 
-from conformance.harness.cases.cover import COVER, Frozen, read_cover
+from conformance.harness.cases.axes import SPELLING
+from conformance.harness.cases.cover import COVERS, Frozen, read_cover
 from conformance.harness.cases.grammar import AXES, Recipe, needs_of, objection
 from conformance.harness.core.needs import Need, Tier
 from conformance.harness.system.files import write_atomically
 from tools.covering import Axes, Row, Valid, cover
 
 STRENGTH = 3
+# Three-way, the rest of the grammar would take tens of thousands of programs. `cover_features` covers it.
+_LEFT_OUT = ("recurrence", *SPELLING, "autocast", "returns")
+_LAST = {
+    "state": "kept",
+    "weights": "frozen",
+    "shapes": "dynamic",
+    "before": "view",
+    "after": "head",
+    "script": "edited",
+}
+COVERED: Axes = {
+    name: values[: values.index(_LAST[name]) + 1] if name in _LAST else values
+    for name, values in AXES.items()
+    if name not in _LEFT_OUT
+}
 _ONNX = Need.PYTHON | Need.DYNAMIC
 _EXPORT = _ONNX | Need.STRIDES | Need.TRAINING | Need.MUTATION
 _TRAINING = _EXPORT | Need.GRADIENTS
@@ -93,7 +109,7 @@ def extended(frozen: list[Frozen]) -> list[Frozen]:
     seen: set[Any] = set()
     for name, (valid, shares) in KINDS.items():
         own = [row for row in rows if valid(row)]
-        added = cover(AXES, STRENGTH, valid, own)[len(own) :]
+        added = cover(COVERED, STRENGTH, valid, own)[len(own) :]
         varied = _most_varied([] if frozen else added, seen)
         tiers = {label: tier for tier, count in shares.items() for label in islice(varied, count)}
         smoke = list(islice(varied, _SMOKE.get(name, 0)))
@@ -105,4 +121,5 @@ def extended(frozen: list[Frozen]) -> list[Frozen]:
 
 
 if __name__ == "__main__":
-    write_atomically(COVER, "".join(f"{line}\n" for line in extended(read_cover() if COVER.exists() else [])))
+    file = COVERS / "programs.txt"
+    write_atomically(file, "".join(f"{line}\n" for line in extended(read_cover() if file.exists() else [])))

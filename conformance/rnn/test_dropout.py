@@ -14,6 +14,7 @@ from conformance.kit import (
     as_programs,
     cases,
     check_backward,
+    check_call,
     check_result,
     check_values,
     draw_cotangents,
@@ -166,3 +167,50 @@ def test_backward(case, target):
     require_rate(mask, 1 - case.config.dropout, "an element is kept")
     built(*with_grad(case.inputs()))
     check_backward(built, oracle, results, inputs, oracle.decided(draw_cotangents(case, results)))
+
+
+def require_fresh(masks, keep):
+    """Of the last one, against every one before it."""
+    *earlier, mask = masks
+    require_rate(mask, keep, f"in call {len(masks)} an element is kept")
+    for number, other in enumerate(earlier, 1):
+        what = f"the mask of call {len(masks)} agrees with that of call {number}"
+        require_rate(mask == other, keep**2 + (1 - keep) ** 2, what)
+
+
+# A call with dropout, the backward pass of the last call, an update of the weights, and a call in eval mode.
+LATER = {
+    "calls": ("cccccccccc", Need.NOTHING),
+    "steps": ("cbucbucbcbucb", Need.GRADIENTS),
+    "modes": ("cbecbuecbeecb", Need.GRADIENTS | Need.LIVE),
+}
+
+
+@cases(
+    *(
+        small(variant=name, kinds=["tanh", "gru"], main=[], needs=needs, arguments={"script": script})
+        for name, (script, needs) in LATER.items()
+    ),
+    needs=Need.TRAINING,
+)
+def test_later(case, target, script):
+    """Dropout stays on, with a new mask, in every later call: after backward passes, updates and eval mode."""
+
+    def draw():
+        return with_grad(case.inputs()) if "b" in script else case.inputs()
+
+    model, masks = revealing_model(case), []
+    oracle = MaskFinder(case, model)
+    built = target.build(model, draw())
+    for letter in script:
+        if letter == "c":
+            results, mask = call_and_recover_mask(built, oracle, inputs := draw())
+            require_fresh(masks := [*masks, mask], 1 - case.config.dropout)
+        elif letter == "b":
+            check_backward(built, oracle, results, inputs, oracle.decided(draw_cotangents(case, results)))
+        elif letter == "u":
+            oracle.module.load_state_dict(built.update())
+        else:
+            with torch.no_grad():
+                check_call(built, Oracle(model.eval()), case.inputs(), "in eval mode")
+            model.train()

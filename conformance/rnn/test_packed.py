@@ -26,6 +26,8 @@ SORTED = ([4, 4, 3, 2, 1], [4, 3, 3, 1, 1])
 UNSORTED = ([4, 1, 3, 2, 4], [2, 3, 1, 4, 2])
 SHORT = ([4, 1, 3, 2, 4], [2, 1, 3, 1, 2])
 EQUALLY_MANY = ([4, 1, 3, 2, 4], [3, 4, 3, 3, 1])  # steps in all
+# Each has what a plan for the one before might be kept for: as many steps in all, the same longest, the same lengths.
+ALIKE = (*EQUALLY_MANY, [4, 4, 2, 2, 2], [2, 2, 4, 2, 4], [3, 3, 3, 2, 3], EQUALLY_MANY[1])
 PACKED = {"input": "packed"}
 
 
@@ -130,6 +132,12 @@ def test_gradients(case, target):
     check_gradients(case, target, padded_model(case), next_draw)
 
 
+@cases(each_kind(kinds=["tanh", "gru", "lstm"], main=[], length=4, bidirectional=True), axes=PACKED)
+def test_replanned(case, target):
+    """Each call follows its own lengths, however like an earlier call's they are."""
+    check_values(target, padded_model(case, total_length=4), *(draw(case, each) for each in ALIKE))
+
+
 class GivesPacked(Padded):
     output_names = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
 
@@ -162,6 +170,17 @@ def test_as_result(case, target):
 def test_as_argument(case, target):
     """A model may take a PackedSequence, on the routes whose inputs are not all tensors."""
     check_values(target, TakesPacked(case.rnn()).eval(), *((Pack()(*draw(case, each)),) for each in EQUALLY_MANY))
+
+
+@cases(
+    each_kind(kinds=["gru", "lstm"], main=[], length=4, given_state=False),
+    needs=Need.PYTHON | Need.ATEN_GRAPH,
+    axes=PACKED,
+)
+def test_as_argument_again(case, target):
+    """A later PackedSequence may have the very same shapes, and other lengths."""
+    drawn = [(Pack()(*draw(case, each)),) for each in ALIKE[:4]]
+    check_values(target, TakesPacked(case.rnn()).eval(), *drawn)
 
 
 @cases(each_kind(main=["gru"], given_state=False), needs=Need.PYTHON | Need.DYNAMIC, axes=PACKED)

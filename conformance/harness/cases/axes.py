@@ -44,23 +44,42 @@ CONFIG: Table = {
     "projection": Free("p"),
 }
 
+#: What stands between a program's input and its RNN, beside a plain linear layer, and what it reads of the results.
+FRONTS = ("normed", "affine", "activated", "convolved", "embedded", "joined", "flipped", "swapped")
+RESIZINGS = ("cropped", "thinned", "padded")
+SLICES = ("last", "first", "tail", "early", "rows", "ahead", "back", "ends", "top", "bottom", "merged", "classified")
+MAPS = ("halves", "pooled", "peak", "rectified", "squashed", "rescaled", "normalized", "skip", "mirrored", "transposed")
+#: The ways to spell a hand-written recurrence.
+SPELLING: dict[str, dict[Any, str]] = {
+    "header": _plain(
+        *("unbind", "indexed", "lagged", "alternate", "reversed", "countdown"),
+        *("enumerated", "zipped", "split", "chunked", "iterated"),
+    ),
+    "gather": _plain("stack", "cat", "written", "summed"),
+    "carry": _plain("names", "tupled", "slots", "attribute", "unset", "scalar", "inner"),
+}
+
 #: What a generated program adds to its config. docs/programs.md says what each value means.
 PROGRAM: dict[str, dict[Any, str]] = {
     "size": _plain("tiny", "ones", "aligned", "wide", "long", "crowded"),
-    "state": _plain("given", "absent", "learned", "handed", "kept"),
+    "state": _plain("given", "absent", "learned", "handed", "kept", "filled"),
     "module": _plain("layers", "cell"),
+    "recurrence": _plain("none", "stepped", "layernorm", "minimal", "attention", "masked"),
+    **SPELLING,
+    "autocast": {False: "", True: "autocast"},
     "drops": _plain("none", "idle", "total"),
-    "weights": _plain("initial", "trained", "tied", "frozen"),
+    "weights": _plain("initial", "trained", "tied", "frozen", "retentive"),
     "input": _plain("dense", "sorted", "unsorted", "listed", "sequences"),
-    "shapes": _plain("static", "dynamic"),
+    "shapes": _plain("static", "dynamic", "batchwise"),
     "values": _plain("normal", "zeros", "spiky", "nonfinite", "strided"),
-    "before": _plain("none", "linear", "scaled", "view"),
+    "before": _plain("none", "linear", "scaled", "view", *FRONTS, *RESIZINGS),
     "structure": _plain("single", "chain", "shared", "pair", "chunks", "branch"),
-    "after": _plain("none", "residual", "final", "head"),
-    "script": _plain("once", "stream", "twins", "edited"),
+    "after": _plain("none", "residual", "final", "head", *SLICES, *MAPS, "reads"),
+    "returns": _plain("alone", "states", "every"),
+    "script": _plain("once", "stream", "twins", "edited", "epochs", "reloaded"),
     "derivative": _plain("none", "backward", "accumulate", "grad", "second", "jvp", "vmap"),
 }
-OWN_SCRIPT: Table = {"actions": Free("do", f"[{ACTIONS}]{{1,{MAX_ACTIONS}}}")}
+OWN_SCRIPT: Table = {"actions": Free("do", f"[{ACTIONS}w]{{1,{MAX_ACTIONS}}}")}
 
 #: The fields of a hand-built ONNX `Node`. None marks an axis that does not apply.
 NODE: dict[str, dict[Any, str]] = {

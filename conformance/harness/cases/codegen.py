@@ -1,12 +1,13 @@
 """A recipe's model as ordinary PyTorch source. That very text is what runs, and what a failure shows."""
 
-import textwrap
 from collections.abc import Iterator
 
 from torch import nn
 
+from conformance.harness.cases import edge_codegen
 from conformance.harness.cases.grammar import TRANSFORMS, Recipe
-from conformance.harness.cases.source import IMPORTS, module_of
+from conformance.harness.cases.loop_codegen import loop_source
+from conformance.harness.cases.source import IMPORTS, class_text, function_text, module_of
 
 _CLASSES = {"tanh": "RNN", "relu": "RNN", "gru": "GRU", "lstm": "LSTM", "lstmp": "LSTM"}
 
@@ -16,7 +17,8 @@ def model_class(recipe: Recipe) -> type[nn.Module]:
 
 
 def model_source(recipe: Recipe) -> str:
-    return "class Model(nn.Module):\n" + textwrap.indent("\n\n".join(_Writer(recipe).methods()), "    ")
+    model = class_text("Model", _Writer(recipe).methods())
+    return f"{loop_source(recipe)}\n\n\n{model}" if recipe.by_hand else model
 
 
 def fixed_lengths(length: int, batch: int) -> list[int]:
@@ -24,15 +26,11 @@ def fixed_lengths(length: int, batch: int) -> list[int]:
     return [length - (2 * row + batch - 1) % batch % length for row in range(batch - 1)] + [length]
 
 
-def _function(heading: str, lines: list[str]) -> str:
-    return f"def {heading}:\n" + textwrap.indent("\n".join(lines), "    ")
-
-
 class _Writer:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe, self.config, self.names = recipe, recipe.config, recipe.state_names
         self.state = self.joined(self.names)
-        self.time = self.config.time_axis
+        self.time, self.loops = self.config.time_axis, recipe.module == "cell" and not recipe.by_hand
         self.layout = ", batch_first=True" if self.config.batch_first else ""
 
     @staticmethod
@@ -41,16 +39,21 @@ class _Writer:
 
     def methods(self) -> Iterator[str]:
         recipe, arguments = self.recipe, ", ".join(self.recipe.input_names)
-        yield _function("__init__(self)", ["super().__init__()", *self.members()])
-        if recipe.module == "cell":
+        yield function_text("__init__(self)", ["super().__init__()", *self.members()])
+        if self.loops:
             steps = [f"for step in x.unbind({self.time}):", "    state = cell(step, state)"]
             steps += [f"    outputs.append(state{'[0]' * (len(self.names) == 2)})"]
-            yield _function(
+            yield function_text(
                 "loop(self, cell, x, state=None)",
                 ["outputs = []", *steps, f"return torch.stack(outputs, {self.time}), state"],
             )
-        body = [*self.before(), *self.pack(), *self.initial_state(), *self.structure(), *self.after()]
-        yield _function(f"{'network' if recipe.derivative in TRANSFORMS else 'forward'}(self, {arguments})", body)
+        body = [*edge_codegen.front(recipe), *self.pack(), *self.initial_state(), *self.structure(), *self.after()]
+        results = recipe.returned(self.names)
+        if recipe.autocast:  # the dtype that it gives an RNN's results depends on the kernel
+            body = ["with torch.autocast(x.device.type, dtype=torch.bfloat16):", *(f"    {line}" for line in body)]
+            results = [f"{name}.float()" for name in results]
+        body.append(f"return ({', '.join(results)},)")
+        yield function_text(f"{'network' if recipe.derivative in TRANSFORMS else 'forward'}(self, {arguments})", body)
         if recipe.derivative in TRANSFORMS:
             first = f"self.network({arguments})[0]"
             gradient = f"torch.func.grad(lambda x: {first}.sin().sum())(x)"
@@ -60,9 +63,11 @@ class _Writer:
                 "jvp": f"torch.func.jvp(lambda x: {first}, (x,), (x.flip(-1),))[1]",
                 "vmap": f"torch.func.vmap(lambda x: {first})(torch.stack([x, -x]))",
             }
-            yield _function(f"forward(self, {arguments})", [f"return ({transformed[recipe.derivative]},)"])
+            yield function_text(f"forward(self, {arguments})", [f"return ({transformed[recipe.derivative]},)"])
 
     def rnn(self, input_size: int, layers: int) -> str:
+        if self.recipe.by_hand:
+            return f"Loop({input_size})"
         config, cell = self.config, self.recipe.module == "cell"
         options = {
             f"num_layers={layers}": layers > 1,
@@ -88,10 +93,7 @@ class _Writer:
         if recipe.weights == "frozen":
             for name in ["weight_ih", "bias_hh"] if config.bias else ["weight_ih"]:
                 yield f"self.rnn.{name}{'' if recipe.module == 'cell' else '_l0'}.requires_grad_(False)"
-        if recipe.before == "linear":
-            yield f"self.front = nn.Linear({config.input_size}, {config.input_size})"
-        if recipe.after == "head":
-            yield f"self.head = nn.Linear({config.output_size}, 4)"
+        yield from edge_codegen.members(recipe)
         shapes = recipe.state_shapes(config.but(batch=1) if recipe.state == "learned" else config)
         for name, shape in zip(self.names, shapes, strict=True):
             if recipe.state == "learned":
@@ -113,14 +115,6 @@ class _Writer:
         if self.config.bias:
             yield f"self.rnn.bias_hh{layer} = self.rnn.bias_ih{layer}"
 
-    def before(self) -> list[str]:
-        return {
-            "none": [],
-            "linear": ["x = self.front(x)"],
-            "scaled": [] if self.recipe.packed else ["x = x + 0.25", "x.mul_(0.5)"],
-            "view": ["x = torch.stack([x, -x], -1)[..., 1]"],
-        }[self.recipe.before]
-
     def pack(self) -> Iterator[str]:
         recipe, config = self.recipe, self.config
         if recipe.input == "sequences":
@@ -140,7 +134,7 @@ class _Writer:
 
     def call(self, module: str, *arguments: str) -> str:
         listed = ", ".join(filter(None, arguments))
-        return f"self.loop(self.{module}, {listed})" if self.recipe.module == "cell" else f"self.{module}({listed})"
+        return f"self.loop(self.{module}, {listed})" if self.loops else f"self.{module}({listed})"
 
     def on_data(self, name: str, expression: str) -> str:
         """`expression` of the tensor `{}`, done to a sequence that may be packed."""
@@ -152,6 +146,12 @@ class _Writer:
         recipe = self.recipe
         if recipe.state == "handed":
             yield f"_, {self.state} = {self.call('encoder', self.source)}"
+        for name, (rows, *_, width) in zip(self.names, self.config.state_shapes, strict=True):
+            if recipe.state == "filled":
+                shape = f"({rows}, x.shape[{1 - self.time}], {width})"
+                yield (
+                    f"{name} = x.new_full({shape}, 0.5)" if name == self.names[-1] else f"{name} = x.new_zeros({shape})"
+                )
         for name in self.names if recipe.state in ("learned", "kept") else ():
             if recipe.state == "kept" or not self.config.batched:
                 yield f"{name} = self.{name}0"
@@ -190,7 +190,7 @@ class _Writer:
     def branch(self, given: str) -> Iterator[str]:
         operands, results = ", ".join(["x", *self.names] if given else ["x"]), ", ".join(["y", *self.names])
         for name, module in (("one", "rnn"), ("another", "second")):
-            yield _function(
+            yield function_text(
                 f"{name}({operands})", [f"y, {self.state} = {self.call(module, 'x', given)}", f"return {results}"]
             )
         yield "if torch.compiler.is_compiling():"
@@ -203,10 +203,10 @@ class _Writer:
         for name in self.names if recipe.state == "kept" else ():
             yield f"self.{name}0.copy_({name})"
         if recipe.packed and recipe.after != "final":
-            whole = recipe.input != "sorted" or recipe.after == "residual"
+            whole = recipe.input != "sorted" or recipe.after == "residual" or "skip" in recipe.reads
             yield f"y, _ = pad_packed_sequence(y{self.layout}{f', total_length=x.shape[{self.time}]' * whole})"
         if recipe.after == "residual":
             yield "y += x[..., :1]"
-        if recipe.after == "head":
+        if recipe.after == "head" and not recipe.reads:
             yield "y = self.head(y)"
-        yield f"return ({', '.join(recipe.returned(self.names))},)"
+        yield from edge_codegen.reads(recipe)

@@ -1,15 +1,16 @@
-"""The frozen cover of the grammar, and any program of it as a case."""
+"""The frozen covers of the grammar, and any program of it as a case."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from conformance.harness.cases.axes import SPELLING
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.grammar import Recipe
 from conformance.harness.core.needs import Tier
 from conformance.harness.system.files import FIXTURES, read_text
 
-COVER = FIXTURES / "covers" / "programs.txt"
+COVERS = FIXTURES / "covers"
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Frozen:
         return f"{line} smoke" if self.smoke else line
 
 
-def read_cover() -> list[Frozen]:
-    lines = [line.split() for line in read_text(COVER).splitlines()]
+def read_cover(name: str = "programs") -> list[Frozen]:
+    lines = [line.split() for line in read_text(COVERS / f"{name}.txt").splitlines()]
     return [
         Frozen(label, next((Tier[w] for w in words if w.isupper()), Tier.ALL), "smoke" in words)
         for label, *words in lines
@@ -36,8 +37,16 @@ def read_cover() -> list[Frozen]:
 def program_case(label: str) -> Case:
     """Raises a `ValueError` for a label that names no program."""
     recipe = Recipe.parse(label)
-    axes = {**recipe.row, "gradients": recipe.derivative != "none", "dynamic_length": "length" in recipe.varying}
+    axes = {**recipe.row, "gradients": recipe.derivative != "none", "dynamic_length": False}
+    # One is the length of an RNN operator's input, and the other the number of turns of a loop in Python.
+    axes["dynamic_loop" if recipe.by_hand else "dynamic_length"] = "length" in recipe.varying
+    axes |= {} if recipe.by_hand else dict.fromkeys(SPELLING)
     return Case(label, recipe.config, recipe.needs, arguments={"recipe": recipe}, own_axes=axes)
+
+
+def frozen_cases(name: str) -> Iterator[Case]:
+    """Those of fixtures/covers/NAME.txt."""
+    return (program_case(line.label).but(reach=line.reach, smoke=line.smoke) for line in read_cover(name))
 
 
 def as_programs(*groups: Iterable[Case], **axes: str) -> Iterator[Case]:

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from conformance.harness.cases.axes import CONFIG, KINDS, OWN_SCRIPT, PROGRAM, spell_label
+from conformance.harness.cases.axes import (
+    CONFIG,
+    FRONTS,
+    KINDS,
+    MAPS,
+    OWN_SCRIPT,
+    PROGRAM,
+    RESIZINGS,
+    SLICES,
+    SPELLING,
+    spell_label,
+)
 from conformance.harness.cases.config import SIZE_FIELDS, Config, read_checked
 from conformance.harness.core.needs import Need
 
@@ -26,8 +37,9 @@ _SHORTEST_LONG = 66
 _MOST_PASSES = 6  # enough for any two features, so that no combination of three is lost
 # Each letter is an action of `script.py`.
 SCRIPTS = {"once": "l", "stream": "svbfbuvle", "twins": "ltltse", "edited": "sefls"}
+SCRIPTS |= {"epochs": "lbulbusbuvlbulb", "reloaded": "llwlswl"}
 CALLS = "clsf"
-UPDATE = -0.9  # the factor by which `u` changes every weight
+UPDATE = -0.9  # the factor by which `u` or `w` changes every weight
 # The first value of each is the plain one, to which a failure shrinks.
 AXES: dict[str, tuple[Any, ...]] = {
     "type": KINDS,
@@ -42,20 +54,128 @@ _CONFIG_AXES = [name for name in AXES if name not in PROGRAM]
 PACKED = AXES["input"][1:]
 TRAINS, TRANSFORMS = ("backward", "accumulate"), ("grad", "second", "jvp", "vmap")
 _SLOPES = (*TRAINS, "grad", "second", "jvp")
-_GATED = ("lstm", "lstmp")
-# What keeps a size from varying: a loop in Python has a fixed length, and a buffer or a list a fixed batch.
+_GATED, _HALVES = ("lstm", "lstmp"), ("f16", "bf16")
+BY_HAND, READS = AXES["recurrence"][1:], (*SLICES, *MAPS)
+_WITHOUT_OPERATOR = ("layernorm", "minimal")
+INDEXED = ("indexed", "lagged", "alternate", "reversed", "countdown", "enumerated")  # the headers that give an index
+KINKED = ("peak", "rectified")
+_WEIGHTED_FRONTS = ("linear", "normed", "affine", "activated", "convolved", "embedded")
+# What keeps a size from varying, outside a hand-written recurrence: a loop fixes the length, and a buffer the batch.
 _FIXED: dict[str, dict[str, tuple[Any, ...]]] = {
     "length": {"module": ("cell",), "structure": ("chunks",)},
     "batch": {"layout": ("unbatched",), "state": ("kept",), "input": ("listed",)},
 }
+
+_Rule = tuple[str, dict[str, tuple[Any, ...]]]
 
 
 def _other_than(name: str, *values: Any) -> tuple[Any, ...]:
     return tuple(value for value in (*AXES[name], "custom") if value not in values)
 
 
+def _only(reason: str, given: dict[str, tuple[Any, ...]], **allowed: tuple[Any, ...]) -> list[_Rule]:
+    """A program with the `given` values has one of the `allowed` ones on each of those axes."""
+    return [(reason, {**given, name: _other_than(name, *values)}) for name, values in allowed.items()]
+
+
+_FINITE, _BACKWARD = ("normal", "zeros", "strided"), ("none", *TRAINS)
+_BY_HAND_RULES: list[_Rule] = [
+    *(
+        ("only a hand-written recurrence has a spelling", {"recurrence": ("none",), name: AXES[name][1:]})
+        for name in SPELLING
+    ),
+    ("only a hand-written recurrence varies its batch alone", {"recurrence": ("none",), "shapes": ("batchwise",)}),
+    *_only(
+        "a hand-written recurrence is a loop over a cell, on a dense batch and with little around it",
+        {"recurrence": BY_HAND},
+        type=KINDS[:4],
+        direction=("uni",),
+        layers=(1,),
+        layout=("timefirst", "batchfirst"),
+        state=("given", "absent", "learned"),
+        module=("cell",),
+        autocast=(False,),
+        weights=("initial",),
+        input=("dense",),
+        values=_FINITE,
+        before=("none", "linear"),
+        structure=("single", "chain"),
+        after=("none", "final", "head"),
+        derivative=_BACKWARD,
+    ),
+    *_only("a LayerNorm cell is an LSTM's", {"recurrence": ("layernorm",)}, type=("lstm",)),
+    *_only("a minimal cell is a GRU's", {"recurrence": ("minimal",)}, type=("gru",)),
+    *_only("a decoder has gates", {"recurrence": ("attention",)}, type=("gru", "lstm")),
+    *_only("rounding must not move a reset", {"recurrence": ("masked",)}, before=("none",), structure=("single",)),
+    *_only(
+        "a loop cannot keep clear of a relu's kink", {"recurrence": BY_HAND, "type": ("relu",)}, derivative=("none",)
+    ),
+    *_only("writing a result into its place takes an index", {"gather": ("written",)}, header=INDEXED),
+    *_only("a running sum in a half type has few digits", {"gather": ("summed",)}, dtype=("f32", "f64")),
+    *_only("a state that starts as None or 0 is not given", {"carry": ("unset", "scalar")}, state=("absent",)),
+    *_only("only a minimal cell takes 0 for a state", {"carry": ("scalar",)}, recurrence=("minimal",)),
+    *_only("only plain cells are stacked", {"carry": ("inner",)}, recurrence=("stepped", "layernorm")),
+]
+_EDGES = [{"before": (*FRONTS, *RESIZINGS)}, {"after": (*READS, "reads")}, {"state": ("filled",)}]
+_EDGES.append({"returns": AXES["returns"][1:]})
+_EDGE_RULES: list[_Rule] = [
+    *(
+        rule
+        for edge in _EDGES
+        for rule in _only(
+            "these operators stand around one whole RNN, on a batch of finite values",
+            edge,
+            layout=("timefirst", "batchfirst"),
+            module=("layers",),
+            recurrence=("none",),
+            autocast=(False,),
+            values=_FINITE,
+            structure=("single",),
+            derivative=_BACKWARD,
+        )
+    ),
+    *(
+        ("no input keeps a relu clear of its kink through these", {**edge, "type": ("relu",), "derivative": TRAINS})
+        for edge in _EDGES
+    ),
+    ("rounding flips the gradient at a kink", {"after": KINKED, "derivative": TRAINS}),
+    ("rounding flips the gradient at a kink", {"before": ("activated",), "derivative": TRAINS}),
+    ("tokens have no gradient", {"before": ("embedded",), "derivative": ("backward",)}),
+    *_only(
+        "a batch norm is folded in eval mode", {"before": ("normed",)}, derivative=("none",), drops=("none", "idle")
+    ),
+    *_only("it changes the length", {"before": RESIZINGS}, input=("dense",), shapes=("static",)),
+    *_only("a slice of some rows or steps fixes a size", {"after": ("early", "rows", "reads")}, shapes=("static",)),
+    ("it returns the states already", {"returns": AXES["returns"][1:], "after": ("none", "residual", "final")}),
+]
+_LASTING_RULES: list[_Rule] = [
+    *_only(
+        "a long memory is a raised bias of the gate that forgets, in a plain network",
+        {"weights": ("retentive",)},
+        type=("gru", *_GATED),
+        bias=(True,),
+        values=("normal", "strided"),
+        structure=("single",),
+        derivative=_BACKWARD,
+    ),
+    *_only(
+        "autocast lowers a plain float32 network",
+        {"autocast": (True,)},
+        type=("tanh", "gru", *_GATED),
+        dtype=("f32",),
+        state=("given", "absent"),
+        module=("layers",),
+        input=("dense",),
+        shapes=("static",),
+        values=("normal", "zeros"),
+        before=("none", "linear"),
+        structure=("single",),
+        after=("none", "final", "head"),
+        derivative=_BACKWARD,
+    ),
+]
 # No program has all the values of one of these rules. Most would fail in eager PyTorch, or have no one answer.
-_RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
+_RULES: list[_Rule] = [
     *(
         ("a cell is one layer in one direction, with no projection or packing", {"module": ("cell",), name: values})
         for name, values in {"layers": (2, 3), "direction": ("bi",), "type": ("lstmp",), "input": PACKED}.items()
@@ -94,7 +214,7 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
         {"type": ("lstm",), "module": ("layers",), "after": ("residual",), "derivative": (*TRAINS, "grad", "second")},
     ),
     ("oneDNN's LSTM has one derivative", {"type": ("lstm",), "module": ("layers",), "derivative": ("jvp", "second")}),
-    ("a half type leaves a second derivative no digits", {"dtype": ("f16", "bf16"), "derivative": ("second",)}),
+    ("a half type leaves a second derivative no digits", {"dtype": _HALVES, "derivative": ("second",)}),
     ("only cells have batching rules", {"module": ("layers",), "derivative": ("vmap",)}),
     ("an LSTM cell has no batching rule", {"type": _GATED, "derivative": ("vmap",)}),
     ("packing has no rule for a transform", {"input": PACKED, "derivative": TRANSFORMS}),
@@ -110,13 +230,19 @@ _RULES: list[tuple[str, dict[str, tuple[Any, ...]]]] = [
             "values": ("zeros",),
         }.items()
     ),
+    *_BY_HAND_RULES,
+    *_EDGE_RULES,
+    *_LASTING_RULES,
 ]
 
 
 def objection(row: Mapping[str, Any]) -> str | None:
     """Why no program has these values. `row` may lack any of the axes."""
     for reason, rule in _RULES:
-        if all(row.get(name) in values for name, values in rule.items()):
+        for name, values in rule.items():
+            if row.get(name) not in values:
+                break
+        else:
             return reason
     if row.get("size") in ("long", "wide") and _passes(row) > _MOST_PASSES:
         return f"a long or wide input gets at most {_MOST_PASSES} passes, by layers, directions, modules and models"
@@ -134,6 +260,8 @@ def _is_unrolled(row: Mapping[str, Any]) -> bool:
 
 
 def _varies(row: Mapping[str, Any], size: str) -> bool:
+    if row["recurrence"] in BY_HAND:
+        return row["shapes"] == "dynamic" or (row["shapes"], size) == ("batchwise", "batch")
     return row["shapes"] == "dynamic" and not any(row[name] in values for name, values in _FIXED[size].items())
 
 
@@ -142,12 +270,13 @@ def needs_of(row: Mapping[str, Any]) -> Need:
     derivative = row.get("derivative", "none")
     asks = {
         Need.GRADIENTS: derivative != "none",
-        Need.LIVE: derivative in TRANSFORMS,
+        Need.LIVE: derivative in TRANSFORMS or row.get("script") == "reloaded",
         Need.TRAINING: row.get("drops") == "total",
-        Need.DYNAMIC: row.get("shapes") == "dynamic",
+        Need.DYNAMIC: row.get("shapes") in ("dynamic", "batchwise"),
         Need.MUTATION: row.get("state") == "kept",
         Need.STRIDES: row.get("values") == "strided",
         Need.BRANCHES: row.get("structure") == "branch",
+        Need.ARITHMETIC: row.get("recurrence") in _WITHOUT_OPERATOR,
     }
     return Need(Need.PYTHON.value + sum(need.value for need, asked in asks.items() if asked))
 
@@ -169,6 +298,14 @@ class Recipe:
     after: str = "none"
     actions: str = SCRIPTS["once"]
     derivative: str = "none"
+    recurrence: str = "none"
+    header: str = "unbind"
+    gather: str = "stack"
+    carry: str = "names"
+    autocast: bool = False
+    returns: str = "alone"
+    #: The length of a dynamic program's example. A label does not tell it.
+    example_length: int = 4
 
     @classmethod
     def of(cls, row: Mapping[str, Any], actions: str | None = None, **sizes: int) -> "Recipe":
@@ -229,7 +366,11 @@ class Recipe:
 
     @property
     def needs(self) -> Need:
-        return needs_of(self.row)
+        return needs_of(self.row) | (Need.LIVE if "w" in self.actions else Need.NOTHING)
+
+    @property
+    def by_hand(self) -> bool:
+        return self.recurrence in BY_HAND
 
     @property
     def packed(self) -> bool:
@@ -282,7 +423,19 @@ class Recipe:
         return self.returned(self.state_names)
 
     def returned(self, states: list[str]) -> list[str]:
-        return {"final": states, "head": ["y"]}.get(self.after, ["y", *states])
+        if self.after in ("none", "residual", "final"):
+            return states if self.after == "final" else ["y", *states]
+        if (self.after, self.returns) == ("head", "alone"):
+            return ["y"]
+        taken = ["taken"] if self.before in _WEIGHTED_FRONTS else []
+        return [*self.reads, *{"alone": [], "states": states, "every": [*taken, "y", *states]}[self.returns]]
+
+    @property
+    def reads(self) -> list[str]:
+        """What it computes from the RNN's results, each under its word."""
+        if self.after == "reads":
+            return [word for word in (*READS, "head") if not (self.trains and word in KINKED)]
+        return [self.after] if self.after in READS or (self.after == "head" and self.returns != "alone") else []
 
     def state_shapes(self, config: Config) -> list[tuple[int, ...]]:
         """At the sizes of one call. A cell's states have no axis for layers."""

@@ -10,6 +10,7 @@ def listing(recipe: Recipe) -> str:
     """`build` stands for the target. The case itself draws its weights and inputs from its seed."""
     notes = {
         "weights as training leaves them": recipe.weights == "trained",
+        "a raised bias in the gate that forgets": recipe.weights == "retentive",
         f"dynamic {' and '.join(recipe.varying)}": recipe.varying,
         f"input values: {recipe.values}": recipe.values != "normal",
         "a call on ordinary values first": recipe.opens_plainly,

@@ -8,17 +8,21 @@ from conformance.harness.cases.codegen import fixed_lengths, model_class
 from conformance.harness.cases.config import Config
 from conformance.harness.cases.grammar import Recipe
 
-# The sizes of a dynamic program's example, and of its small calls.
-_EXAMPLE, _SMALL = {"length": 4, "batch": 3}, {"length": 2, "batch": 2}
+# The batch of a dynamic program's example, and the sizes of its small calls.
+_EXAMPLE_BATCH, _SMALL = 3, {"length": 2, "batch": 2}
 # A larger spike would magnify honest rounding: a half type's, or that of one column of a wide weight's gradient.
 _SPIKES = {"f64": 8, "f32": 8, "f16": 4, "bf16": 4}
 _WIDEST_SPIKED = 70
 _SHUT = 60  # a bias so far from zero that exp overflows in float32 when it is squared
+# Added to the bias of the gate that forgets, for a memory of 20 steps. With more, honest rounding nears the limits.
+_RETENTION = 3
+# Added to a candidate's bias. With more, a GRU's state moves by less than a half type can tell.
+_LEANING = {"gru": 0.8, "lstm": 1.5, "lstmp": 1.5}
 
 
 def sizes_of(recipe: Recipe, action: str) -> Config:
     """The config of a call: `l` has the recipe's own sizes, `s` small ones, and `c` those of the example."""
-    sizes = {"c": _EXAMPLE, "s": _SMALL}.get(action)
+    sizes = {"c": {"length": recipe.example_length, "batch": _EXAMPLE_BATCH}, "s": _SMALL}.get(action)
     return recipe.config.but(**{name: sizes[name] for name in recipe.varying}) if sizes else recipe.config
 
 
@@ -40,7 +44,22 @@ def draw_model(case: Case, recipe: Recipe) -> nn.Module:
         for name, weight in model.named_parameters() if recipe.config.kind == "relu" else ():
             if "weight_hh" in name:  # or its states, and their rounding errors, may grow with every step
                 weight.div_(max(torch.linalg.matrix_norm(weight.float(), 2).item(), 1))
+        for name, weight in model.named_parameters() if recipe.weights == "retentive" else ():
+            if "bias_ih" in name:
+                _lengthen_memory(recipe, weight)
+        if recipe.before == "normed":
+            for name, statistic in model.get_submodule("front").named_buffers():
+                if name.startswith("running_"):
+                    statistic.copy_(case.randn(*statistic.shape).abs() + 0.5)
     return model.train(recipe.training_mode)
+
+
+def _lengthen_memory(recipe: Recipe, bias: Tensor) -> None:
+    """Each unit also leans to one sign. A state that crossed zero would magnify the honest rounding of its past."""
+    _, forgets, candidate, *_ = bias.split(recipe.config.hidden_size)  # of an LSTM and of a GRU alike
+    forgets += _RETENTION
+    candidate[0::2] += _LEANING[recipe.config.kind]
+    candidate[1::2] -= _LEANING[recipe.config.kind]
 
 
 def _as_if_trained(case: Case, recipe: Recipe, name: str, weight: Tensor) -> None:

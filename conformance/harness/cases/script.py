@@ -2,7 +2,8 @@
 
 `l`, `s` and `c` call the model at large, small and the example's sizes, and `f` feeds it the last call's states. `b` is
 a backward pass, `e` an edit of the last results, `u` an update of the weights, `v` a call without gradients between
-steps of training, and `t` a turn to the other of two models.
+steps of training, and `t` a turn to the other of two models. `w` is an update with or without training, which only a
+live module follows.
 """
 
 from collections.abc import Iterator
@@ -42,14 +43,14 @@ class Script:
 
     def act(self, letter: str) -> Iterator[Action]:
         trains = self._recipe.trains
-        if letter in "beu":
+        if letter in "beuw":
             yield from self.backward_passes(1 if letter == "b" else None)
         if letter == "t":
             self._model = 3 - self._model
         elif letter == "e" and self._edited < len(self._calls):
             self._edited = len(self._calls)
             yield Action("edit", self._calls[-1].model, self._edited, self._sizes)
-        elif letter == "u" and trains and self._model in self._built:
+        elif (letter == "w" or (letter == "u" and trains)) and self._model in self._built:
             yield Action("update", self._model, len(self._calls), self._sizes)
         elif letter in "clsf" or (letter == "v" and trains):
             if self._model not in self._built:

@@ -6,6 +6,8 @@ import io
 import linecache
 import pickle
 import sys
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -23,6 +25,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 """
+
+
+def function_text(heading: str, lines: Iterable[str]) -> str:
+    return f"def {heading}:\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def class_text(name: str, methods: Iterable[str]) -> str:
+    return f"class {name}(nn.Module):\n" + textwrap.indent("\n\n".join(methods), "    ")
 
 
 def module_of(text: str) -> ModuleType:

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, reject, seed, settings
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from conformance.harness.cases.axes import ACTIONS
+from conformance.harness.cases.axes import ACTIONS, SPELLING
 from conformance.harness.cases.config import SIZE_FIELDS
 from conformance.harness.cases.grammar import AXES, CALLS, Recipe, needs_of, objection
 from conformance.harness.core.needs import Need
@@ -21,6 +21,8 @@ UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_h
 # Sizes and scripts are drawn freely too, and not only from their named classes.
 _CHOICES = {**AXES, "size": ("custom", *AXES["size"]), "script": (*AXES["script"], "custom")}
 _LONGEST_SCRIPT, _SURPLUS = 10, 4
+# Each of these leaves few values to the other axes. So it is drawn early, and is not plain in one of so many programs.
+_NARROWING = {"recurrence": 6, "autocast": 12}
 
 
 @st.composite
@@ -34,7 +36,7 @@ def recipes(
 ) -> Recipe:
     """Any program that `route` can express. An axis that is named takes only the values that are given for it."""
     row: dict[str, Any] = {}
-    for name in sorted(AXES, key=lambda name: name not in limited):
+    for name in sorted(AXES, key=lambda name: (name not in limited, name not in _NARROWING)):
         options = limited.get(name, _CHOICES[name])
         options = [
             value for value in options if needs_of(more := {**row, name: value}) in route and not objection(more)
@@ -42,8 +44,9 @@ def recipes(
         if not options:
             reject()
         # Half of the draws are plain, or nearly every program would hold some feature that ends it early.
-        free = len(options) > 1 and (name in ("type", "direction") or draw(st.booleans()))
-        row[name] = draw(st.sampled_from(options)) if free else options[0]
+        odds = 1 if name in ("type", "direction", *SPELLING) else _NARROWING.get(name, 2)
+        free = len(options) > 1 and (odds == 1 or draw(st.sampled_from(range(odds))) == odds - 1)
+        row[name] = draw(st.sampled_from(options[name in _NARROWING :])) if free else options[0]
     sizes = draw(_sizes(row["type"], longest, widest)) if row["size"] == "custom" else {}
     actions = None
     if row["script"] == "custom":
