@@ -64,7 +64,8 @@ class EagerTrace:
 
     @property
     def has_rnn_operator(self) -> bool:
-        return any(map(is_rnn_operator, self.functions))
+        """One that a graph can hold. A quantized one takes script objects, and so must be recorded in another form."""
+        return any(is_rnn_operator(name) and "quantized" not in name for name in self.functions)
 
     @property
     def has_kinks(self) -> bool:
