@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from conformance.harness.core.failure import Failure
 from conformance.harness.core.verdicts import Level, Score, Stage, Verdict
 from conformance.harness.report.editions import MODELS
+from conformance.harness.report.shrunk import Shrunk
 from conformance.harness.report.try_record import case_id
 from conformance.harness.system.files import read_json, validated, write_atomically
 
@@ -51,6 +52,10 @@ class Result(BaseModel):
     limit: int | None = Field(default=None, description="The limit of that comparison, in eps.")
     profile: str | None = Field(default=None, description="The profile of a scored case.")
     diagnosis: str | None = Field(default=None, description="The known mistake whose results these wrong ones are.")
+    first_wrong: dict[Literal["layer", "direction", "step"], int | str] | None = Field(
+        default=None, description="Where the values first go wrong, from 0, by the keys that are known."
+    )
+    shrunk: Shrunk | None = Field(default=None, description="What a wrong result was found to need.")
     program: str | None = Field(default=None, description="A generated program that failed, as PyTorch source.")
     form: Literal["native", "unrolled"] | None = Field(
         default=None, description="Whether the target was handed whole RNN operators, or their steps."

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from conformance.harness.core.failure import Mismatch, Outcome, stages
+from conformance.harness.core.location import locate
 from conformance.harness.runner.execution.jobs import Attempt, Job
 from conformance.harness.targets.routes.forms import Handed, handovers
 
@@ -21,7 +22,9 @@ def attempted(job: Job, run: Callable[[Job], tuple[float, int] | None]) -> tuple
         with _only_the_vendors_warnings(job.setup.vendor):
             error, limit = run(job) or (None, None)
     except Outcome as outcome:
-        told = {"axes": outcome.axes or job.axes, "diagnosis": outcome.diagnosis}
+        told: dict[str, object] = {"axes": outcome.axes or job.axes, "diagnosis": outcome.diagnosis}
+        if isinstance(outcome, Mismatch) and (where := outcome.location or locate(outcome, job.case, job.axes)):
+            told |= {"first_wrong": where.keys or None, "message": f"{outcome.failure.message}\n{where.text}"}
         result = job.result(outcome.failure, time.perf_counter() - started).model_copy(update=told)
         values = pickle.dumps(outcome.values) if isinstance(outcome, Mismatch) else None
         return Attempt(result=result, values=values).after(handovers.so_far), outcome

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.graphs import is_rnn_operator
+from conformance.harness.targets.routes.kernel_profile import may_show_work
 
 _FAMILIES = {
     "product": "mm addmm bmm baddbmm addbmm mv addmv dot matmul linear einsum tensordot mkldnn_linear addmm_activation",
@@ -36,6 +37,8 @@ def arithmetic(call: Callable[[], Returned], only_the_rnn: bool = False) -> tupl
     profile.record_shapes = not only_the_rnn  # which gives the dtypes too
     with profile:
         returned = call()
+    if only_the_rnn and not may_show_work(profile, KERNEL):
+        return returned, Counter()
     roots = [event for event in profile.events() or () if event.cpu_parent is None]
     return returned, Counter(found for event in roots for found in _outermost(event, not only_the_rnn))
 
