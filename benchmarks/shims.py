@@ -1,9 +1,10 @@
 """Compile time, step time and peak memory of a 2-layer RNN under Inductor, shimmed beside stock and eager.
 
 Every compilation starts from empty caches, after one warm-up model that has no RNN. Steps of eager and compiled code
-alternate. Only the ratios mean anything on another machine.
+alternate. Only the ratios mean anything on another machine. `inference` is a table of its own: the CPU time of a call
+without gradients, shimmed over eager, which takes half a minute.
 
-    python -m benchmarks.shims [shims] [patches] [stock]
+    python -m benchmarks.shims [inference] [shims] [patches] [stock]
 """
 
 import statistics
@@ -30,6 +31,8 @@ ROWS = {
     "patches": [(kind, *size, 8) for size in SIZES for kind in ("GRU", "LSTM")],
     "stock": [("GRU", *SIZES[0], 32), ("GRU", *SIZES[1], 8), *(("LSTM", *size, 8) for size in SIZES)],  # it unrolls
 }
+INFERRED = [(kind, *size, layers) for size in SIZES for kind in KINDS for layers in (1, 2)]
+LENGTHS = (8, 32, 128)
 ROUNDS, STEP_SECONDS = 7, 2  # steps alternate for at least so many rounds, and so long
 
 
@@ -87,9 +90,33 @@ def measure(kind: str, hidden: int, batch: int, length: int) -> tuple[object, ..
         return compiling, statistics.median(ratios), ours / peak_bytes(eager)
 
 
-def main(routes: list[str]) -> None:
-    torch.set_num_threads(1)
-    print(f"torch {torch.__version__}, one thread")
+def cpu_seconds(model: Callable[..., Any], x: torch.Tensor, calls: int) -> float:
+    started = time.thread_time()
+    for _ in range(calls):
+        model(x)
+    return time.thread_time() - started
+
+
+@torch.no_grad()
+def inference_ratio(kind: str, hidden: int, batch: int, layers: int, length: int) -> float:
+    torch.compiler.reset()
+    rnn, x = KINDS[kind](hidden, hidden, num_layers=layers).eval(), torch.randn(length, batch, hidden)
+    compiled = torch.compile(rnn, fullgraph=True, dynamic=False)
+    torch.testing.assert_close(compiled(x), rnn(x))
+    calls = max(1, round(0.005 / cpu_seconds(rnn, x, 1)))
+    rounds = ROUNDS if calls == 1 else 4 * ROUNDS
+    return statistics.median(cpu_seconds(compiled, x, calls) / cpu_seconds(rnn, x, calls) for _ in range(rounds))
+
+
+def print_inference() -> None:
+    print_head("Inference", "Hidden, batch", "Layers", *(f"Over eager's at length {length}" for length in LENGTHS))
+    with route("shims"), config.patch(compile_threads=1):
+        for kind, hidden, batch, layers in INFERRED:
+            ratios = [inference_ratio(kind, hidden, batch, layers, length) for length in LENGTHS]
+            print_row(kind, f"{hidden}, {batch}", layers, *ratios)
+
+
+def print_training(routes: list[str]) -> None:
     print_head("Route", "RNN", "Hidden, batch", "Length", "Compile, s", "Step / eager", "Peak memory / eager")
     for name in routes:
         with route(name), config.patch(compile_threads=1):
@@ -99,5 +126,16 @@ def main(routes: list[str]) -> None:
                 print_row(name, kind, f"{hidden}, {batch}", length, *measure(kind, hidden, batch, length))
 
 
+def main(tables: list[str]) -> None:
+    if unknown := set(tables) - {"inference", *ROWS}:
+        raise SystemExit(f"Unknown table {min(unknown)}. Choose from inference, {', '.join(ROWS)}.")
+    torch.set_num_threads(1)
+    print(f"torch {torch.__version__}, one thread")
+    if "inference" in tables:
+        print_inference()
+    if routes := [name for name in tables if name in ROWS]:
+        print_training(routes)
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(ROWS))
+    main(sys.argv[1:] or ["inference", *ROWS])

@@ -2,15 +2,16 @@
 
 Cause: the decompositions loop over the steps in Python, so tracing records each step and fixes their number.
 Fix: record a layer as one loop. For `torch.compile` that is one operator with a hand-written backward pass, which
-runs on PyTorch's kernels. For a graph that is saved it is `scan`, so that the file needs PyTorch alone. What
-they cannot follow, such as a `torch.func` transform, is unrolled as before. So is a saved graph of fixed length, but
-for AOTInductor's: anyone may differentiate it later, and `scan` has only a first, backward derivative. For that reason
-an export fixes a length of `Dim.AUTO`, as stock PyTorch does. And a back end that is not PyTorch's own gets steps too.
-If the length is marked as dynamic, it gets ATen's whole RNN operator in inference, and otherwise `scan`.
+runs on PyTorch's kernels, or in inference one for all layers. For a graph that is saved it is `scan`, so that the
+file needs PyTorch alone. What they cannot follow, such as a `torch.func` transform, is unrolled as before. So is a
+saved graph of fixed length, but for AOTInductor's: anyone may differentiate it later, and `scan` has only a first,
+backward derivative. For that reason an export fixes a length of `Dim.AUTO`, as stock PyTorch does. And a back end that
+is not PyTorch's own gets steps too. If the length is marked as dynamic, it gets ATen's whole RNN operator in
+inference, and otherwise `scan`.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch._C import DispatchKey
 from torch._decomp import decompositions
+from torch._guards import CompileContext
 from torch._higher_order_ops.scan import scan_op
 from torch._inductor.virtualized import V
 from torch.export import ExportedProgram
@@ -26,16 +28,19 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.graph_edits import DENSE_RNNS, after_export
+from conformance.shims.kernels.inference_op import traced_inference
 from conformance.shims.kernels.layer_op import rnn_layer
 from conformance.shims.kernels.layer_operands import operands
 from conformance.shims.kernels.layer_scan import scan_layer, step_by_step
 from conformance.shims.kernels.length_barrier import add_barriers, remove_barriers
 from conformance.shims.kernels.tracing import (
+    autocast_dtype,
     check_sizes,
     graph_leaves_the_process,
     in_foreign_back_end,
     is_exported,
     may_be_fixed,
+    needs_gradient,
     needs_pytorch_alone,
     result_dtypes,
     suits_our_operators,
@@ -66,6 +71,30 @@ def _rolls(x: Tensor, *others: Tensor) -> bool:
 def _stays_whole(operator: Any, x: Tensor, *others: Any) -> bool:
     batch_first = others[-1]
     return can_stay_whole(operator, x, *others) and not may_be_fixed(x.shape[1 if batch_first else 0])
+
+
+def _only_infers(x: Tensor, hx: Any, params: Sequence[Tensor], *options: Any) -> bool:
+    """Whether `traced_inference` serves. Eager's kernel would round half types at each step."""
+    _, _, dropout, train, _, _ = options
+    tensors = [x, *([hx] if isinstance(hx, Tensor) else hx), *params]
+    compiled = CompileContext.current_compile_id() is not None and not torch.compiler.is_exporting()
+    return (
+        compiled
+        and not (needs_gradient(tensors) or (train and dropout) or autocast_dtype(x))
+        and x.dtype in (torch.float32, torch.float64)
+        and all(tensor.is_cpu and tensor.dtype == x.dtype for tensor in tensors)
+        and suits_our_operators(*tensors)
+        and not in_foreign_back_end()
+    )
+
+
+@contextmanager
+def _as_one_operator(operator: Any) -> Iterator[None]:
+    with (
+        decomposition(operator, partial(leave_whole, operator), partial(_stays_whole, operator)),
+        decomposition(operator, partial(traced_inference, operator.overloadpacket.__name__), _only_infers),
+    ):
+        yield
 
 
 def _laid_out(x: Tensor) -> Tensor:
@@ -119,7 +148,7 @@ def module(program: ExportedProgram, *arguments: Any, **options: Any) -> GraphMo
 def patch() -> AbstractContextManager[None]:
     return together(
         *(attribute(decompositions, f.__name__, f) for f in (one_layer_rnn, rnn_cell, one_layer_lstm)),
-        *(decomposition(op, partial(leave_whole, op), partial(_stays_whole, op)) for op in DENSE_RNNS),
+        *map(_as_one_operator, DENSE_RNNS),
         python_kernel(scan_op, DispatchKey.Autograd, partial(step_by_step, scan_op.py_kernels[DispatchKey.Autograd])),
         after_export(add_barriers),
         attribute(ExportedProgram, "module", module),

@@ -22,6 +22,7 @@ from conformance.shims.kernels.tracing import (
     graph_leaves_the_process,
     in_foreign_back_end,
     is_traced,
+    needs_gradient,
     onednn_is_on,
     suits_our_operators,
 )
@@ -37,7 +38,7 @@ def one_layer(
     check_sizes(x, hidden)  # the kernel does not, and would read past the end
     w_ih, w_hh, *biases = params
     biases = biases or [w_ih.new_zeros(w_ih.shape[0])] * 2
-    train = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *hidden, *params))
+    train = needs_gradient([x, *hidden, *params])
     output, h, c, _ = onednn_lstm(x, w_ih, w_hh, *biases, *hidden, reverse, train)
     return output, (h, c)
 

@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 #: The libraries whose dtypes the graph being traced is to have, where their switches do not say.
 dtypes_of: ContextVar[frozenset[str]] = ContextVar("dtypes_of")
-_OWN_BACK_ENDS = ("torch._inductor.compile_fx", "torch._dynamo.backends.debugging", "torch._dynamo.backends.cudagraphs")
+_INDUCTOR, _FOREIGN = "torch._inductor.compile_fx", "foreign"
+_OWN_BACK_ENDS = (_INDUCTOR, "torch._dynamo.backends.debugging", "torch._dynamo.backends.cudagraphs")
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -46,6 +47,10 @@ def suits_our_operators(x: Tensor, *others: Tensor) -> bool:
     return is_traced(x) and plain and not transformed
 
 
+def needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 def check_sizes(x: Tensor, state: Sequence[Tensor]) -> None:
     torch._check(x.shape[0] != 0, lambda: "Expected sequence length to be larger than 0 in RNN")
     for part in state:
@@ -73,17 +78,26 @@ def as_no_view(view: Tensor) -> Tensor:
     return view.clone() if CompileContext.current_compile_id() is not None else view
 
 
-def in_foreign_back_end() -> bool:
-    """Whether a `torch.compile` back end other than PyTorch's own is tracing, which may know ATen's operators alone.
+def _back_end() -> str | None:
+    """The module of PyTorch's own `torch.compile` back end that is tracing, or `_FOREIGN`, or None outside any.
 
     A back end can be wrapped in any function, so only the calls under way tell which one it is.
     """
     for frame, _ in traceback.walk_stack(None):
-        if frame.f_globals.get("__name__") in _OWN_BACK_ENDS:
-            return False
+        if (module := frame.f_globals.get("__name__")) in _OWN_BACK_ENDS:
+            return module
         if frame.f_code.co_name == "call_user_compiler":
-            return True
-    return False
+            return _FOREIGN
+    return None
+
+
+def in_foreign_back_end() -> bool:
+    """Whether a `torch.compile` back end other than PyTorch's own is tracing, which may know ATen's operators alone."""
+    return _back_end() == _FOREIGN
+
+
+def in_inductor() -> bool:
+    return _back_end() == _INDUCTOR
 
 
 def in_foreign_graph() -> bool:

@@ -11,7 +11,7 @@ from torch._C import DispatchKey
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._pytree import tree_leaves
 
-from conformance.shims.kernels.tracing import autocast_dtype, in_foreign_graph, suits_our_operators
+from conformance.shims.kernels.tracing import autocast_dtype, in_foreign_graph, needs_gradient, suits_our_operators
 
 
 def can_stay_whole(operator: Any, *arguments: Any) -> bool:
@@ -20,8 +20,9 @@ def can_stay_whole(operator: Any, *arguments: Any) -> bool:
     if not in_foreign_graph() or operator in mode.decomposition_table:
         return False
     tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor) and leaf.is_floating_point()]
-    trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return bool(tensors) and not trains and not autocast_dtype(tensors[0]) and suits_our_operators(*tensors)
+    return (
+        bool(tensors) and not (needs_gradient(tensors) or autocast_dtype(tensors[0])) and suits_our_operators(*tensors)
+    )
 
 
 def leave_whole(operator: Any, *arguments: Any) -> Any:
