@@ -20,6 +20,7 @@ import torch
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.graph_edits import dense_rnns
+from conformance.shims.kernels.onnx_sorting import unsorted
 from conformance.shims.mechanism.patching import attribute, together
 
 _HAS_EXPORTER = find_spec("onnxscript") is not None
@@ -46,6 +47,11 @@ def _export(stock: Callable[..., Any], *arguments: Any, registry: Any = None, **
     return program  # of which the exporter has warned
 
 
+def _translate(stock: Callable[..., Any], program: Any, **options: Any) -> Any:
+    with unsorted(program.graph):
+        return stock(program, **options)
+
+
 def patch() -> AbstractContextManager[None]:
     if not _HAS_EXPORTER:
         return nullcontext()
@@ -69,6 +75,9 @@ def patch() -> AbstractContextManager[None]:
     core = import_module("torch.onnx._internal.exporter._core")
     patches = [
         attribute(core, "export", partial(_export, core.export)),
+        attribute(
+            core, "_exported_program_to_onnx_program", partial(_translate, core._exported_program_to_onnx_program)
+        ),
         attribute(_registry_class(), "from_torchlib", classmethod(from_torchlib)),
         attribute(torch.onnx.ONNXProgram, "optimize", optimize),
     ]

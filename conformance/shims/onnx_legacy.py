@@ -2,16 +2,16 @@
 sequence, gives lengths as int32, accepts bad ones, and cannot pack without unpacking.
 
 Cause: it translates neither packing nor unpacking. It marks them, and later cancels each pair of marks.
-Fix: translate both, and pad packed data for the native node alone. This needs opset 15.
+Fix: translate both, and give the native node the padded batch with its lengths. This needs opset 15.
 """
 
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -30,15 +30,27 @@ def _exporter(name: str) -> Any:
     return import_module(f"{moved if find_spec(moved) else 'torch.onnx'}.{name}")
 
 
-def _builder(g: Any) -> onnx_packing.Op:
-    def op(name: str, *inputs: Any, **attributes: Any) -> Any:
-        values = [
-            value if isinstance(value, torch.Value) else g.op("Constant", value_t=torch.from_numpy(np.array(value)))
-            for value in inputs
-        ]
-        return g.op(name, *values, **{f"{key}_i": value for key, value in attributes.items()})
+class _Builder:
+    #: For the graph being translated, by the number of each value.
+    noted: ClassVar[dict[int, dict[str, Any]]] = {}
 
-    return op
+    def __init__(self, g: Any) -> None:
+        self.g = g
+
+    def __call__(self, name: str, *inputs: Any, **attributes: Any) -> Any:
+        values = [value if isinstance(value, torch.Value) else self._constant(value) for value in inputs]
+        return self.g.op(name, *values, **{f"{key}_i": value for key, value in attributes.items()})
+
+    def _constant(self, value: Any) -> Any:
+        return self.g.op("Constant", value_t=torch.from_numpy(np.array(value)))
+
+    def notes(self, value: Any) -> dict[str, Any]:
+        return self.noted.setdefault(value.unique(), {})
+
+
+def _translate(stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with attribute(_Builder, "noted", {}):
+        return stock(*arguments, **options)
 
 
 def _time_first(op: onnx_packing.Op, x: Any, batch_first: Any) -> Any:
@@ -49,14 +61,21 @@ def _time_first(op: onnx_packing.Op, x: Any, batch_first: Any) -> Any:
 
 
 def pack(g: Any, x: Any, lengths: Any, batch_first: Any) -> Any:
-    op = _builder(g)
+    op = _Builder(g)
     return onnx_packing.pack(op, _time_first(op, x, batch_first), lengths)
 
 
+def _is_length_of(size: Any, vector: Any) -> bool:
+    if size.node().kind() != "onnx::Gather" or (shape := size.node().inputsAt(0).node()).kind() != "onnx::Shape":
+        return False
+    return bool(shape.input().unique() == vector.unique())
+
+
 def pad(g: Any, data: Any, batch_sizes: Any, batch_first: Any, value: Any, total_length: Any) -> Any:
-    op = _builder(g)
-    padded = onnx_packing.pad(op, data, batch_sizes, total_length, value)
-    return _time_first(op, padded, batch_first), onnx_packing.lengths_of(op, batch_sizes)
+    op = _Builder(g)
+    length = None if _is_length_of(total_length, batch_sizes) else total_length
+    padded = onnx_packing.pad(op, data, batch_sizes, length, _exporter("symbolic_helper")._maybe_get_const(value, "f"))
+    return _time_first(op, padded, batch_first), op("Identity", onnx_packing.lengths_of(op, batch_sizes))
 
 
 def _around(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +83,7 @@ def _around(stock: Callable[..., Any]) -> Callable[..., Any]:
         if batch_sizes is None or g.opset < _OPSET:
             return stock(g, variant, x, *args, batch_sizes=batch_sizes, **kwargs)
         return onnx_packing.through_padding(
-            _builder(g), x, batch_sizes, lambda padded, n: stock(g, variant, padded, *args, batch_sizes=n, **kwargs)
+            _Builder(g), x, batch_sizes, lambda padded, n: stock(g, variant, padded, *args, batch_sizes=n, **kwargs)
         )
 
     return generic_rnn
@@ -73,9 +92,12 @@ def _around(stock: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def patch() -> Iterator[None]:
     symbolics = {"aten::_pack_padded_sequence": pack, "aten::_pad_packed_sequence": pad}
-    opset9 = _exporter("symbolic_opset9")
+    opset9, utils = _exporter("symbolic_opset9"), _exporter("utils")
     registry = opset9.registration.registry
-    with attribute(opset9, "_generic_rnn", _around(opset9._generic_rnn)):
+    with (
+        attribute(opset9, "_generic_rnn", _around(opset9._generic_rnn)),
+        attribute(utils, "_optimize_graph", partial(_translate, utils._optimize_graph)),
+    ):
         for name, symbolic in symbolics.items():
             registry.register(name, _OPSET, symbolic, custom=True)
         try:

@@ -11,6 +11,12 @@ from torch.onnx._internal.exporter._tensors import SymbolicTensor
 _names = itertools.count()
 
 
+def origin(value: Any) -> Any:
+    """The node of the exported program that a value was translated from, unless it is an input or a Python number."""
+    producer = value.producer() if isinstance(value, ir.Value) else None
+    return None if producer is None else producer.meta.get("node")
+
+
 class Builder:
     """Called as `op(name, *inputs, **attributes)`. Python numbers and lists become constants."""
 
@@ -24,6 +30,9 @@ class Builder:
         node = ir.Node("", name, values, ir.convenience.convert_attributes(attributes), outputs=results)
         self.nodes.append(node)
         return node.outputs if outputs else node.outputs[0]
+
+    def notes(self, value: ir.Value) -> dict[str, Any]:
+        return value.meta.setdefault("rnn_conformance", {})
 
     def _constant(self, value: Any) -> ir.Value:
         return self("Constant", value=ir.tensor(np.array(value)))

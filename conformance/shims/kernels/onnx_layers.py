@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+import torch
 from onnxscript import ir
 
-from conformance.shims.kernels.onnx_builder import Builder
-from conformance.shims.kernels.onnx_packing import length_of, running
+from conformance.shims.kernels.onnx_builder import Builder, origin
+from conformance.shims.kernels.onnx_packing import running
 
 # For each gate in ONNX's order, its place in PyTorch's.
 _GATE_ORDER = {"rnn_tanh": [0], "rnn_relu": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
@@ -34,6 +34,8 @@ class Stack:
         # Runtimes have next to no bfloat16 arithmetic, and a float16 loop would round at every node.
         widened = dtype == ir.DataType.BFLOAT16 or (dtype == ir.DataType.FLOAT16 and not native)
         inner = ir.DataType.FLOAT if widened else dtype
+        if native and all(getattr(origin(state), "target", None) is torch.ops.aten.zeros.default for state in states):
+            states = []  # which are a native node's default
         x, *states = (
             op("Cast", value, to=inner) if widened or value.dtype != inner else value for value in (x, *states)
         )
@@ -41,7 +43,8 @@ class Stack:
         finals = []
         for first in range(0, self.layers * directions, directions):
             weights = [params[index * each : (index + 1) * each] for index in range(first, first + directions)]
-            initial = [op("Slice", state, [first], [first + directions], [0]) for state in states]
+            rows = [first], [first + directions], [0]
+            initial = [op("Slice", state, *rows) if self.layers > 1 else state for state in states]
             x, *final = (self._native if native else self._scanned)(x, initial, weights, lengths)
             finals.append(final)
         results = [x, *(op("Concat", *parts, axis=0) for parts in zip(*finals, strict=True))]
@@ -62,39 +65,10 @@ class Stack:
             attributes["activations"] = [self.name.removeprefix("rnn_").title()] * len(weights)
         inputs = (x, w, r, op("Concat", *biases, axis=1) if biases else None, lengths, *initial)
         node = self.name.partition("_")[0].upper()
-        y, *final = op(node, *inputs, outputs=1 + len(initial), hidden_size=self.hidden, **attributes)
-        if self.name == "rnn_relu":
-            y, final = self._with_nans(x, (w, r, *biases), initial[0], lengths, y, final[0])
+        y, *final = op(node, *inputs, outputs=3 if node == "LSTM" else 2, hidden_size=self.hidden, **attributes)
         if not self.bidirectional:
             return [op("Squeeze", y, [1]), *final]
-        return [op("Concat", op("Gather", y, 0, axis=1), op("Gather", y, 1, axis=1), axis=2), *final]
-
-    def _with_nans(
-        self, x: Any, weights: Sequence[Any], h: Any, lengths: Any, y: Any, last: Any
-    ) -> tuple[Any, list[Any]]:
-        """The relu inside ONNX Runtime's node makes 0 of NaN, which the unrolled steps of stock PyTorch keep.
-
-        Up to the first NaN, the node's states are right. So all sums are taken again from them, at once, which finds
-        that NaN whether it came from the input, the state, a weight or two infinities. Every later step is NaN.
-        """
-        op, (w, r, *biases), directions = self.op, weights, range(1 + self.bidirectional)
-        inside = op("Unsqueeze", running(op, x, length_of(op, x) if lengths is None else lengths), [1, 3])
-        held, first, earlier = op("Where", inside, y, h), op("Unsqueeze", h, [0]), []
-        for reverse in directions:
-            own, start = (op("Slice", part, [reverse], [reverse + 1], [1]) for part in (held, first))
-            row = op("Concat", *((own, start) if reverse else (start, own)), axis=0)
-            earlier.append(op("Slice", row, [reverse], [2**62 if reverse else -1], [0]))
-        operands = op("Unsqueeze", x, [1]), op("Concat", *earlier, axis=1)
-        turned = partial(op, "Transpose", perm=[0, 1, 3, 2])  # a transposed weight would be folded into a second copy
-        sums = [turned(op("MatMul", m, turned(v))) for v, m in zip(operands, (w, r), strict=True)]
-        total = op("Cast", op("Sum", *sums, *(op("Unsqueeze", bias, [1]) for bias in biases)), to=ir.DataType.FLOAT)
-        zero = op("CastLike", 0.0, total)
-        nans = op("Where", op("And", op("IsNaN", total), inside), total, zero)
-        steps = op("ReduceSum", nans, [3])
-        since = [op("CumSum", op("Slice", steps, [d], [d + 1], [1]), 0, exclusive=1, reverse=d) for d in directions]
-        nans = op("Where", inside, op("Add", nans, op("Concat", *since, axis=1)), zero)
-        anywhere = op("ReduceSum", nans, [0], keepdims=0)
-        return op("Add", y, op("CastLike", nans, x)), [op("Add", last, op("CastLike", anywhere, x))]
+        return [op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, 2 * self.hidden]), *final]
 
     def _scanned(self, x: Any, initial: list[Any], weights: Sequence[Any], lengths: Any) -> list[Any]:
         op, results = self.op, []
@@ -104,7 +78,10 @@ class Stack:
             *final, output = self._direction(x, state, own, masks, bool(reverse))
             results.append([output, *(op("Unsqueeze", part, [0]) for part in final)])
         outputs, *finals = zip(*results, strict=True)
-        return [op("Concat", *outputs, axis=2), *(op("Concat", *parts, axis=0) for parts in finals)]
+        output = op("Concat", *outputs, axis=2)
+        if masks:  # as a native node's
+            output = op("Where", *masks, output, op("CastLike", 0.0, output))
+        return [output, *(op("Concat", *parts, axis=0) for parts in finals)]
 
     def _direction(self, x: Any, state: list[Any], weights: Sequence[Any], masks: list[Any], reverse: bool) -> Any:
         b_ih, b_hh = weights[2:4] if self.has_biases else (None, None)

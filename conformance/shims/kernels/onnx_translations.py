@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from onnxscript import ir
 
 from conformance.shims.kernels import onnx_packing, packed_ops
-from conformance.shims.kernels.onnx_builder import Builder
+from conformance.shims.kernels.onnx_builder import Builder, origin
 from conformance.shims.kernels.onnx_layers import Stack
 
 
@@ -34,16 +35,24 @@ def _packed(name: str) -> Callable[..., Any]:
     return translate
 
 
-def _pack(x: Any, lengths: Any) -> Any:
-    return onnx_packing.pack(Builder(), x, lengths)
+def _pack(x: Any, lengths: Any, any_order: bool = False) -> Any:
+    data, batch_sizes = onnx_packing.pack(op := Builder(), x, lengths, any_order)
+    op.notes(data)["steps"] = x.shape[0]
+    return data, batch_sizes
 
 
 def _pad(data: Any, batch_sizes: Any, length: Any, batch: Any, value: float) -> Any:
-    return onnx_packing.pad(Builder(), data, batch_sizes, length, value)
+    op, node = Builder(), origin(length)
+    size = length if node is None else str(node.meta["val"])  # as the exporter spells a dynamic size in a shape
+    whole, longest = size == op.notes(data).get("steps"), size == batch_sizes.shape[0]
+    if data.dtype == ir.DataType.BFLOAT16 and (value or not (whole or longest)):
+        data = op("Identity", data)  # without its notes: ONNX Runtime has no Where and no Pad for this dtype
+    return onnx_packing.pad(op, data, batch_sizes, None if longest and not whole else length, float(value), whole)
 
 
 def _lengths_of(batch_sizes: Any, batch: Any) -> Any:
-    return onnx_packing.lengths_of(Builder(), batch_sizes)
+    op = Builder()
+    return op("Identity", onnx_packing.lengths_of(op, batch_sizes))
 
 
 _NAMES = ("rnn_tanh", "rnn_relu", "gru", "lstm")

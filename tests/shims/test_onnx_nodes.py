@@ -1,0 +1,76 @@
+"""What an ONNX file holds under the shims."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from tests.support.onnx_files import assert_like_eager, exported, operators, runner
+
+CHECK = ["Less", "Where", "Gather", "Cast"]
+
+
+class Packing(nn.Module):
+    def __init__(self, rnn, between=None, enforce_sorted=False, **unpacking):
+        super().__init__()
+        self.rnn, self.between, self.enforce_sorted, self.unpacking = rnn, between, enforce_sorted, unpacking
+
+    def forward(self, x, lengths, state=None):
+        packed = pack_padded_sequence(x, lengths, self.rnn.batch_first, self.enforce_sorted)
+        packed, state = self.rnn(packed, state)
+        if self.between:
+            packed = packed._replace(data=self.between(packed.data))
+        return *pad_packed_sequence(packed, self.rnn.batch_first, **self.unpacking), state
+
+
+def ragged(*lengths):
+    """The padding holds NaN, which must not matter."""
+    x = torch.randn(4, len(lengths), 2)
+    return x.masked_fill((torch.arange(4)[:, None] >= torch.tensor(lengths))[..., None], torch.nan), torch.tensor(
+        lengths
+    )
+
+
+@pytest.mark.parametrize(
+    ("rnn", "nodes"),
+    [
+        (nn.RNN(2, 3, nonlinearity="relu"), ["RNN", "Squeeze"]),
+        (nn.LSTM(2, 3, 2, bidirectional=True), ["LSTM", "Transpose", "Reshape"] * 2 + ["Concat"] * 2),
+    ],
+)
+def test_a_plain_layer_is_a_native_node_and_a_change_of_shape(rnn, nodes):
+    file = exported(rnn, (torch.randn(4, 2, 2),), dynamic_shapes=({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},))
+    assert operators(file) == nodes
+    assert_like_eager(file, rnn, (torch.randn(5, 3, 2),), (torch.randn(1, 1, 2),))
+
+
+def test_packing_arrives_as_sequence_lens_in_the_callers_order():
+    model, state = Packing(nn.GRU(2, 3)), torch.randn(1, 3, 3)
+    file = exported(model, (*ragged(4, 1, 3), state))
+    assert operators(file) == [*CHECK, "GRU", "Squeeze", "ReduceMax", "Slice"]
+    cast, gru = file.graph.node[3:5]
+    assert (gru.input[0], gru.input[4], gru.input[5]) == ("x", cast.output[0], "state")
+    assert_like_eager(file, model, (*ragged(1, 3, 2), state))
+    for bad in (0, -1, 5):
+        with pytest.raises(Exception, match="out of data bounds"):
+            runner(file)(torch.randn(4, 3, 2), torch.tensor([2, bad, 1]), state)
+
+
+def test_the_sort_stays_where_the_order_of_packed_rows_shows():
+    model = Packing(nn.RNN(2, 3, bidirectional=True), lambda rows: rows.flip(0))
+    assert_like_eager(exported(model, ragged(4, 1, 3)), model, ragged(1, 3, 2))
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_unpacking_pads_an_rnns_output_without_scattering_it(dynamo):
+    model = Packing(nn.LSTM(2, 3, bidirectional=True), enforce_sorted=True, padding_value=7.0, total_length=6)
+    file = exported(model, ragged(4, 3, 1), dynamo=dynamo)
+    assert not {"NonZero", "GatherND", "ScatterND"} & set(operators(file))
+    assert_like_eager(file, model, ragged(3, 2, 2))
+
+
+def test_a_total_length_that_is_too_short_is_refused():
+    file = exported(Packing(nn.GRU(2, 3), total_length=3), ragged(2, 3, 1), dynamo=False)
+    with pytest.raises(Exception, match="out of data bounds"):
+        runner(file)(*ragged(2, 4, 1))
