@@ -1,4 +1,4 @@
-"""Fault: an exported RNN under autocast does not survive `run_decompositions` or an ONNX export.
+"""Fault: an exported RNN or cell under autocast does not survive `run_decompositions` or an ONNX export.
 
 Cause: autocast acts on the products inside an RNN, not on the operator. Those second traces keep the operator whole, or
 decompose it below autocast, so it gives other dtypes than the graph around it expects. Export also turns oneDNN off
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch._decomp import decompositions
 from torch.export import ExportedProgram, _trace, exported_program
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.tracing import autocast_dtype, dtypes_of, is_traced, libraries_on, result_dtypes
@@ -26,14 +27,26 @@ _LSTM = torch.ops.aten.lstm.input
 _stock_without_backends = _trace._ignore_backend_decomps
 
 
-def _autocast(name: str, x: Tensor, hx: Any, params: list[Tensor], *options: Any) -> Any:
-    operator = getattr(torch.ops.aten, name).input
-    states = list(hx) if name == "lstm" else [hx]
-    dtypes = result_dtypes(name, x, states, states[0].shape[2] != states[-1].shape[2])
+def _with_casts(
+    operator: Any, dtypes: list[torch.dtype], x: Tensor, hx: Any, weights: Any, *options: Any
+) -> tuple[Tensor, ...]:
+    """The operator in its weights' dtype, and its results in `dtypes`."""
+    wide = tree_leaves(weights)[0].dtype
     with torch._C._DisableAutocast():
-        x, *states = (tensor.to(params[0].dtype) for tensor in (x, *states))
-        results = operator(x, states if name == "lstm" else states[0], params, *options)
-    return tuple(result.to(dtype) for result, dtype in zip(results, dtypes, strict=True))
+        results = operator(*tree_map_only(Tensor, lambda tensor: tensor.to(wide), (x, hx, weights, *options)))
+    return tuple(result.to(dtype) for result, dtype in zip(tree_leaves(results), dtypes, strict=True))
+
+
+def _layers(name: str, x: Tensor, hx: Any, *others: Any) -> Any:
+    states = tree_leaves(hx)
+    dtypes = result_dtypes(name, x, states, states[0].shape[2] != states[-1].shape[2])
+    return _with_casts(getattr(torch.ops.aten, name).input, dtypes, x, hx, *others)
+
+
+def _cell(name: str, x: Tensor, hx: Any, *others: Any) -> Any:
+    dtypes = result_dtypes(name, x, tree_leaves(hx), projected=False, packed=True)[1:]  # neither goes to oneDNN
+    results = _with_casts(getattr(torch.ops.aten, f"{name}_cell").default, dtypes, x, hx, *others)
+    return results if name == "lstm" else results[0]
 
 
 @contextmanager
@@ -43,7 +56,8 @@ def explicit_autocast() -> Iterator[None]:
     try:
         for name in ("rnn_tanh", "rnn_relu", "gru", "lstm"):
             for key in _KEYS:
-                library.impl(f"{name}.input", partial(_autocast, name), key)
+                library.impl(f"{name}.input", partial(_layers, name), key)
+            library.impl(f"{name}_cell", partial(_cell, name), "AutocastCPU")  # a GPU's autocast has its own
         yield
     finally:
         library._destroy()
@@ -104,8 +118,11 @@ def decompose_once() -> None:
 
 shim = Shim(
     name="autocast",
-    fault="an exported RNN under autocast gets the wrong dtypes when it is decomposed",
+    fault="an exported RNN or cell under autocast gets the wrong dtypes when it is decomposed",
     patch=patch,
-    claims=[Claim(["rnn/precision/autocast-*", "rnn/models/speaker-encoder-autocast"], "export-core")],
+    claims=[
+        Claim(["rnn/precision/autocast-*", "rnn/models/speaker-encoder-autocast"], "export-core"),
+        Claim("rnn/autocast/cell-*", ["export-core", "onnx"]),
+    ],
     has_fault=lambda: raises(decompose_once),
 )
