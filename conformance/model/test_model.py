@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from conformance.harness.core.failure import Mismatch
-from conformance.harness.usermodel.building import building, placed
+from conformance.harness.usermodel.building import building, check_call, check_values
 from conformance.harness.usermodel.dynamic import PreparedForSizes
+from conformance.harness.usermodel.other_sizes import SizeCheck
 from conformance.harness.usermodel.prepared import Inapplicable, PreparedModel
 from conformance.harness.usermodel.training import PreparedForTraining
 from conformance.kit import Outcome, check_result
@@ -12,28 +13,14 @@ from conformance.kit import Outcome, check_result
 DRAWS_FOR_A_KINK = 3
 
 
-def check_call(case, built, oracle, inputs, context):
-    __tracebackhide__ = True
-    inputs = placed(case, inputs)
-    truth, results = oracle(*inputs), built(*inputs)
-    check_result(results, truth, context)
-    return inputs, results
-
-
 def test_values(case, target, given):
     """In eval mode, the model gives its results on the user's inputs, and on others like them."""
-    prepared = PreparedModel(given, case.generator)
-    with building(case, target, prepared) as (built, oracle):
-        for number, inputs in enumerate(prepared.calls, 1):
-            check_call(case, built, oracle, inputs, f"call {number}")
+    check_values(case, target, PreparedModel(given, case.generator))
 
 
 def test_dynamic(case, target, given):
-    """Each size that the user declared dynamic may be larger or smaller in a later call."""
-    prepared = PreparedForSizes(given, case.generator)
-    with building(case, target, prepared) as (built, oracle):
-        for inputs in (*prepared.calls, prepared.example):
-            check_call(case, built, oracle, inputs, f"input shapes {', '.join(str(tuple(x.shape)) for x in inputs)}")
+    """Each size that the user declared dynamic may vary. At 1, or outside a guard, a file is right or refuses."""
+    SizeCheck(case, target, PreparedForSizes(given, case.generator)).run()
 
 
 def test_gradients(case, target, given):

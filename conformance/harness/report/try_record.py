@@ -9,6 +9,8 @@ from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.editions import MODELS
 
 Axes = dict[str, bool | int | float | str]
+# Beside a saved file: the script that calls it, how that script finds its folder, and the sizes at which it is right.
+SCRIPT, OWN_FOLDER, RANGE = "call.py", "Path(__file__).parent", "range.txt"
 
 
 def case_id(reference: str, name: str) -> str:
@@ -19,6 +21,7 @@ class CaseFacts(BaseModel):
     axes: list[Axes] = Field(description="Of each RNN, in the order of their calls.")
     steps: int
     dtype: str
+    state: list[str] = Field(default=[], description="The attributes in which the model keeps one between calls.")
 
 
 class ModelFacts(BaseModel):
@@ -50,6 +53,7 @@ class Finding(BaseModel):
     whose: Literal["known fault", "rnn", "not the rnn", "unknown"]
     summary: str
     message: str
+    line: str | None = Field(default=None, description="The line of the model that fixes or limits a size.")
     culprit: Culprit | None = None
     command: str | None = Field(default=None, description="What runs the culprit's similar case.")
 
@@ -61,3 +65,7 @@ class Trial(BaseModel):
     notes: list[str]
     needs: dict[str, list[str] | None] = Field(description="The fewest shims, by target. None if no shims suffice.")
     findings: list[Finding]
+    inference_only: list[str] = Field(default=[], description="The targets whose gradients no shims make right.")
+    ranges: dict[str, str] = Field(default={}, description="The sizes at which a target's file is right.")
+    artifacts: dict[str, str] = Field(default={}, description="Each saved file, as a path below this one's folder.")
+    unsaved: dict[str, str] = Field(default={}, description="Why each other target that makes files has none.")

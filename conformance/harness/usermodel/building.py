@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from conformance.harness.cases.case import Case
+from conformance.harness.cases.check import check_result
 from conformance.harness.cases.config import DTYPES
 from conformance.harness.cases.reference_model import duplicate
 from conformance.harness.core.adapter import DTYPE_NAMES
@@ -35,6 +36,22 @@ def building(case: Case, target: Subject, prepared: PreparedModel) -> Iterator[t
             _put_back(model, duplicate(prepared.model).to(case.device))
         yield built, prepared.oracle()
         target.demand_evidence()
+
+
+def check_call(case: Case, built: Built, oracle: ModelOracle, inputs: Inputs, context: str) -> tuple[Inputs, Any]:
+    """Returns what the target was given, and its results."""
+    __tracebackhide__ = True
+    inputs = placed(case, inputs)
+    truth, results = oracle(*inputs), built(*inputs)
+    check_result(results, truth, context)
+    return inputs, results
+
+
+def check_values(case: Case, target: Subject, prepared: PreparedModel) -> None:
+    __tracebackhide__ = True
+    with building(case, target, prepared) as (built, oracle):
+        for number, inputs in enumerate(prepared.calls, 1):
+            check_call(case, built, oracle, inputs, f"call {number}")
 
 
 def placed(case: Case, inputs: Inputs) -> Inputs:

@@ -1,8 +1,9 @@
 """What a model does in one eager call."""
 
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -12,14 +13,28 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
+from conformance import shims
 from conformance.harness.cases.config import DTYPES, Config
 from conformance.harness.cases.reference_model import duplicate, kind_of
 from conformance.harness.core.values import leaves
+from conformance.harness.pytorch.control_flow import in_control_flow, plain_control_flow
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.targets.routes.graphs import is_rnn_operator
 
 RECURRENT = (nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell)
 _KINKED = ("relu", "max", "min", "abs", "clamp", "clip", "hard", "threshold", "topk", "sort")
+_in_eager = ContextVar("in_eager", default=False)
+
+
+@contextmanager
+def in_eager() -> Iterator[None]:
+    """For a block that runs a user's model as the reference: with no shim, and with nothing compiled."""
+    with ExitStack() as stack:
+        if not _in_eager.get():
+            stack.enter_context(shims.suspended())
+            stack.enter_context(plain_control_flow())
+            stack.callback(_in_eager.reset, _in_eager.set(True))
+        yield
 
 
 @dataclass
@@ -61,6 +76,8 @@ class EagerTrace:
     tokens: dict[int, int] = field(default_factory=dict)  # the padding index, by the place of an embedded input
     lengths: list[list[int]] = field(default_factory=list)  # of each packing, longest first
     random: list[str] = field(default_factory=list)  # the modules that draw random numbers themselves
+    python_calls: int = 0  # of functions, but for those inside `scan` and its like
+    largest: int = 0  # the most numbers in one tensor
 
     @property
     def has_rnn_operator(self) -> bool:
@@ -128,9 +145,15 @@ class _Watching(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name, seen = func(*args, **(kwargs or {})), getattr(func, "__name__", ""), self._seen
         seen.functions[name] += 1
+        seen.python_calls += not in_control_flow.get()
+        seen.largest = max([seen.largest, *(x.numel() for x in leaves(result) if _is_computed(x))])
         seen.dtypes.update(x.dtype for x in leaves(result) if isinstance(x, Tensor) and x.dtype in DTYPES.values())
         if name == "embedding" and (place := self._places.get(args[0].untyped_storage().data_ptr())) is not None:
             seen.tokens[place] = (kwargs or {}).get("padding_idx") or 0
         if name == "_pack_padded_sequence":
             seen.lengths.append(args[1].tolist())
         return result
+
+
+def _is_computed(value: Any) -> bool:
+    return isinstance(value, Tensor) and not isinstance(value, nn.Parameter)

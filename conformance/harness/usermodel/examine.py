@@ -25,7 +25,7 @@ def examine(reference: str, seed: int) -> ModelFacts:
         try:
             prepared = PREPARATIONS[case.name](given, case.but(seed=seed).generator)
             facts.cases[case.id] = CaseFacts(
-                axes=prepared.axes(), steps=prepared.steps, dtype=dtype_name(prepared.dtype)
+                axes=prepared.axes(), steps=prepared.steps, dtype=dtype_name(prepared.dtype), state=prepared.state
             )
         except Exception as error:
             why = str(error) if isinstance(error, Inapplicable) else f"cannot be copied and run: {describe(error)}"

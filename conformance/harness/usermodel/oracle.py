@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from conformance import shims
 from conformance.harness.cases.check import tolerance
 from conformance.harness.cases.config import dtype_name
 from conformance.harness.cases.oracle import Expected, Oracle, Sum, widen
@@ -22,6 +21,7 @@ from conformance.harness.core.values import as_array
 from conformance.harness.pytorch import compat
 from conformance.harness.pytorch.tensors import copies, differentiate, sources
 from conformance.harness.targets.routes.base import Inputs
+from conformance.harness.usermodel.eager_trace import in_eager
 from conformance.harness.usermodel.scales import WIDEST, own_scales
 
 _MARGINS = {2: 4, 4: 16, 8: 16}  # how many times eager's own error a target may have, by the dtype's size
@@ -39,6 +39,7 @@ class Terms:
     dtype: torch.dtype  # the coarsest that the model computes in
     vary: Callable[[Inputs], Inputs] | None = None
     keeps_state: bool = False
+    gives_nan: bool = False  # on the example
     signals: Sequence[float] = ()  # how far other inputs move each result
 
 
@@ -48,7 +49,7 @@ class ModelOracle(Oracle):
     def __init__(self, model: nn.Module, terms: Terms) -> None:
         self._terms, self.dtype, self.precision = terms, terms.dtype, None
         self.vary, self.keeps_state, self._names = terms.vary, terms.keeps_state, vars(model)["output_names"]
-        with shims.suspended():
+        with in_eager():
             self._eager = [duplicate(model).cpu(), _jittered(duplicate(model).cpu())]
             self.module = self._eager[0] if terms.basis == Basis.EAGER else _wide_reference(model)
         self._last: dict[nn.Module, tuple[Sequence[Tensor], Sequence[Tensor]]] = {}  # each one's inputs and results
@@ -65,7 +66,7 @@ class ModelOracle(Oracle):
         return math.inf
 
     def __call__(self, *inputs: Tensor) -> Expected:
-        with shims.suspended():
+        with in_eager():
             for module in dict.fromkeys([self.module, *self._eager]):
                 with ExitStack() as stack:
                     if module in self._eager:
@@ -77,6 +78,14 @@ class ModelOracle(Oracle):
                     self._last[module] = own, module(*own)
         results = {module: results for module, (_, results) in self._last.items()}
         return replace(self._truth(results, self._names, gradients=False), oracle=self)
+
+    def takes(self, inputs: Inputs) -> bool:
+        """Whether eager PyTorch would take these inputs next, and give no NaN. The call leaves no state behind."""
+        with in_eager(), torch.no_grad(), suppress(Exception):
+            model = duplicate(self._eager[0]) if self.keeps_state else self._eager[0]
+            results = model(*copies([x.cpu() for x in inputs]))
+            return self._terms.gives_nan or not any(end.isnan().any() for end in results)
+        return False
 
     def _ends(self) -> Sequence[Tensor]:
         return self._last[self._eager[0]][1]
@@ -95,7 +104,7 @@ class ModelOracle(Oracle):
 
     def gradients(self, inputs: Sequence[Tensor], cotangents: Sequence[Tensor | None]) -> Expected:
         """Of the last call, which must not be made again if the model keeps a state."""
-        with shims.suspended():
+        with in_eager():
             found = {
                 module: tuple(differentiate(results, cotangents, sources(module, own)).values())
                 for module, (own, results) in self._last.items()

@@ -30,8 +30,12 @@ class Draws:
 
     def like(self, inputs: Inputs) -> Inputs:
         """Other values in the same shapes, or else the same values."""
-        drawn = self._changed(inputs, self._ways)
+        drawn = self.redrawn(inputs)
         return drawn if self._accepts([drawn]) else self._changed(inputs, {})
+
+    def redrawn(self, inputs: Inputs) -> Inputs:
+        """Other values in the same shapes, which the model may not take."""
+        return self._changed(inputs, self._ways)
 
     def _changed(self, inputs: Inputs, ways: Mapping[int, Redraw]) -> Inputs:
         drawn = [ways.get(place, torch.clone)(x.detach().cpu()) for place, x in enumerate(inputs)]
@@ -87,14 +91,14 @@ class Draws:
             for root, (size, given) in roots.items():
                 for value in candidates(given):
                     tried = {**chosen, root: value}
-                    if size.allows(value) and value != given and self._accepts([*calls, self._resized(dims, tried)]):
+                    if size.allows(value) and value != given and self._accepts([*calls, self.resized(dims, tried)]):
                         chosen = tried
                         break
-            calls += [self.like(self._resized(dims, chosen))] if chosen else []
+            calls += [self.like(self.resized(dims, chosen))] if chosen else []
             varied.update(chosen)
         return calls, varied
 
-    def _resized(self, dims: Dims, values: Mapping[str, int]) -> Inputs:
+    def resized(self, dims: Dims, values: Mapping[str, int]) -> Inputs:
         """Rows are repeated or left out evenly, so that sorted lengths stay sorted, and padding stays at the end."""
         inputs, stretches = [], {}
         for x, own in zip(self._example, dims, strict=True):
@@ -122,5 +126,5 @@ def _larger(size: int) -> Iterator[int]:
 
 
 def _smaller(size: int) -> Iterator[int]:
-    """Not 1, which export does not promise."""
+    """Not 1, which a route may refuse."""
     yield from (value for value in (size - 2, size // 2, size - 1) if value > 1)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from conformance import shims
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.check import Comparisons, check_result, comparing
 from conformance.harness.cases.oracle import Oracle
@@ -20,7 +19,8 @@ from conformance.harness.core.values import as_array
 from conformance.harness.pytorch.tensors import copies
 from conformance.harness.targets.routes.base import Dims, Inputs
 from conformance.harness.usermodel.blindness import unnoticed_fault
-from conformance.harness.usermodel.eager_trace import RnnCall, watch
+from conformance.harness.usermodel.eager_trace import RnnCall, in_eager, watch
+from conformance.harness.usermodel.kept_state import state_names
 from conformance.harness.usermodel.nesting import tensors_in
 from conformance.harness.usermodel.oracle import Basis, ModelOracle, Terms
 from conformance.harness.usermodel.other_inputs import Draws
@@ -44,12 +44,12 @@ class PreparedModel:
         self.notes: list[str] = []
         self.example: Inputs = tuple(x.detach() for x in given.example)
         self.dims: Dims = ()
-        with shims.suspended():
+        with in_eager():
             self._inner = self._in_its_mode(duplicate(given.model))
-            self.model = flat_model(given, self._inner, self._results)
+            self.model = flat_model(given, self._inner, self.results)
             self.seen = watch(self.model, self.example)
             dtype = max(self.seen.dtypes or {torch.float32}, key=lambda dtype: torch.finfo(dtype).eps)
-            self._terms = Terms(Basis.EAGER, dtype)
+            self._terms = Terms(Basis.EAGER, dtype, gives_nan=any(x.isnan().any() for x in self.results.values()))
             self._leave_out_unsettled()
             self._choose_basis()
             self.draws = Draws(self.example, self.seen, self._accepts, generator)
@@ -76,7 +76,8 @@ class PreparedModel:
         if kept := [list(self.given.tensors)[place] for place in self.draws.kept]:
             self.notes.append(f"These inputs cannot be redrawn safely, and are used as given: {', '.join(kept)}.")
         if self.keeps_state:
-            self.notes.append("The model keeps a state between calls, which a route must keep too.")
+            where = f" in {', '.join(self.state)}" if self.state else ""
+            self.notes.append(f"The model keeps a state between calls{where}, which a route must keep too.")
         for _ in range(_DRAWS):
             calls = [self.draws.like(self.example), copies(self.example), self.draws.like(self.example)]
             calls = calls if self._accepts(calls) else calls[:1]
@@ -98,7 +99,8 @@ class PreparedModel:
         ]
 
     @cached_property
-    def _results(self) -> dict[str, Tensor]:
+    def results(self) -> dict[str, Tensor]:
+        """The example's, by their paths, with those that cannot be compared."""
         try:
             result = flat_model(self.given, duplicate(self._inner))(*copies(self.example))
         except BaseException as error:
@@ -109,12 +111,12 @@ class PreparedModel:
 
     def _leave_out_unsettled(self) -> None:
         (oracle := self.oracle())(*self.example)
-        if paths := [list(self._results)[place] for place in oracle.unsettled]:
+        if paths := [list(self.results)[place] for place in oracle.unsettled]:
             why = "random, or too sensitive to rounding"
-            if len(paths) == len(self._results):
+            if len(paths) == len(self.results):
                 raise Inapplicable(f"has no result that can be compared: each is {why}")
             self.notes.append(f"These results are {why}, and are not compared: {', '.join(paths)}.")
-            self.model = flat_model(self.given, self._inner, {k: v for k, v in self._results.items() if k not in paths})
+            self.model = flat_model(self.given, self._inner, {k: v for k, v in self.results.items() if k not in paths})
 
     def _choose_basis(self) -> None:
         """The oracle follows the model if eager lies near it, or no further than rounding the weights moves eager."""
@@ -146,7 +148,7 @@ class PreparedModel:
 
     def _settles_once(self, oracle: ModelOracle, inputs: Inputs) -> bool:
         ends = zip(oracle(*inputs).values, self.model.output_names, strict=True)  # type: ignore[arg-type]
-        new_nan = any(end.isnan().any() and not self._results[path].isnan().any() for end, path in ends)
+        new_nan = any(end.isnan().any() and not self.results[path].isnan().any() for end, path in ends)
         return not oracle.unsettled and not new_nan
 
     def _accepts(self, calls: Sequence[Inputs]) -> bool:
@@ -163,6 +165,12 @@ class PreparedModel:
             return False
         return True
 
+    @cached_property
+    def state(self) -> list[str]:
+        """The attributes that hold it, as far as they can be seen."""
+        with in_eager():
+            return state_names(self.model, self.example) if self.keeps_state else []
+
     @property
     def steps(self) -> int:
         return self.seen.steps
@@ -171,7 +179,7 @@ class PreparedModel:
         """Those of each RNN, in the order of their calls. A model without any has one entry."""
         common: dict[str, Any] = {"gradients": False, "dynamic": False, "input": "dense"}
         if self.keeps_state:
-            with torch.no_grad():
+            with torch.no_grad(), in_eager():
                 (used := duplicate(self.model))(*copies(self.example))
             same = all(map(torch.equal, used.buffers(), self.model.buffers()))
             common["keeps_state"] = "attributes" if same else "buffers"

@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from conformance.harness.core.errors import Unavailable, UsageError, describe
-from conformance.harness.pytorch import compat
 from conformance.harness.system.loading import load_object
-from conformance.harness.targets.routes.base import Dims, Inputs, Size
-from conformance.harness.usermodel.nesting import branches, path_to, tensors_in
+from conformance.harness.targets.routes.base import Inputs, Size
+from conformance.harness.usermodel.declared_sizes import check_example, read_shapes
+from conformance.harness.usermodel.nesting import tensors_in
 
 _FORMS = "(model, inputs) or (model, inputs, dynamic_shapes)"
 
@@ -30,9 +30,10 @@ class UserModel:
     @property
     def arguments(self) -> dict[str, Any]:
         """All of them, by the names that `forward` has for them."""
-        signature = _signature(self.model)
-        names = [name for name, each in signature.parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        names += [f"args[{place}]" for place in range(len(self.args))]
+        parameters = _signature(self.model).parameters.values()
+        names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "args")
+        names += [f"{rest}[{place}]" for place in range(len(self.args))]
         return {**dict(zip(names, self.args, strict=False)), **self.kwargs}
 
     @property
@@ -45,13 +46,28 @@ class UserModel:
         return tuple(x.detach().contiguous().clone().requires_grad_(x.requires_grad) for x in self.tensors.values())
 
     @property
-    def dims(self) -> Dims:
-        """`shapes`, for each tensor of `example`."""
-        shapes, arguments = self.shapes, self.arguments
+    def dims(self) -> list[dict[int, Size]]:
+        """`shapes`, for each tensor of `example`.
+
+        As for `torch.export`, `*args` is one argument, and so is `**kwargs`. An entry for each of their parts will do.
+        """
+        shapes, signature = self.shapes, _signature(self.model)
         if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection
             shapes = shapes.dynamic_shapes(self.model, self.args, self.kwargs)
-        specs = _specs_of(shapes, arguments, "dynamic_shapes")
-        return [axes for name, value in arguments.items() for axes in _dims(value, specs.get(name), name)]
+        binds = _binds(signature, self.args, self.kwargs)
+        bound = signature.bind(*self.args, **self.kwargs).arguments if binds else self.arguments
+        try:
+            found = read_shapes(shapes, bound)
+        except ValueError as error:
+            if bound.keys() == self.arguments.keys():
+                raise
+            with suppress(ValueError):
+                return list(read_shapes(shapes, self.arguments).values())
+            raise error
+        for rest in (each.name for each in signature.parameters.values() if each.kind == each.VAR_KEYWORD):
+            for name in bound.get(rest, ()):
+                found |= {path.replace(f"{rest}[{name!r}]", name, 1): axes for path, axes in found.items()}
+        return [found[path] for path in self.tensors]
 
 
 def load(reference: str, seed: int) -> UserModel:
@@ -86,8 +102,8 @@ def checked(model: nn.Module, inputs: Any, shapes: Any, reference: str) -> UserM
         with suppress(Exception):  # or each copy would draw weights of its own
             model(*given.args, **given.kwargs)
     try:
-        _ = given.dims
-    except ValueError as error:
+        check_example(given.dims, given.tensors)
+    except (ValueError, TypeError, RuntimeError) as error:  # a ShapesCollection raises any of them
         raise UsageError(f"The dynamic shapes of {reference} do not fit its inputs: {error}.") from error
     return given
 
@@ -113,38 +129,3 @@ def _split(model: nn.Module, inputs: Any) -> tuple[tuple[Any, ...], dict[str, An
             if _binds(_signature(model), before, keywords):
                 return before, keywords
     return args, {}
-
-
-def _specs_of(spec: Any, parts: Mapping[Any, Any], path: str) -> Mapping[Any, Any]:
-    if spec is None:
-        return {}
-    if isinstance(spec, Mapping):
-        if unknown := [key for key in spec if key not in parts]:
-            raise ValueError(f"{path} has no {unknown[0]!r}, only {', '.join(map(repr, parts))}")
-        return spec
-    if not isinstance(spec, tuple | list) or len(spec) != len(parts):
-        raise ValueError(f"{path} needs a dict, or an entry for each of its {len(parts)} parts")
-    return dict(zip(parts, spec, strict=True))
-
-
-def _dims(value: Any, spec: Any, path: str) -> Iterator[dict[int, str]]:
-    if isinstance(value, Tensor):
-        axes = _specs_of(spec, dict(enumerate(value.shape)), f"the shape of {path}")
-        yield {axis: size for axis, dim in axes.items() if (size := _size(dim, value.shape[axis], path))}
-    elif parts := branches(value):
-        specs = _specs_of(spec, parts, path)
-        for key, part in parts.items():
-            yield from _dims(part, specs.get(key), path_to(path, value, key))
-
-
-def _size(dim: Any, example: int, path: str) -> Size | None:
-    """Axes that have a hint in place of a name are taken to vary together, if they are equally long."""
-    if dim is None or isinstance(dim, int):
-        return None
-    try:
-        facts = compat.read_dim(torch.export.Dim(dim) if isinstance(dim, str) else dim)
-    except (AttributeError, AssertionError):
-        raise ValueError(f"{dim!r}, for {path}, is no torch.export.Dim") from None
-    if facts.get("hint") == "STATIC":
-        return None
-    return Size.of(**{"root": f"size{example}", **facts})

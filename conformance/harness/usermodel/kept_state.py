@@ -1,0 +1,90 @@
+"""Where a user's model keeps a state between calls."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conformance.harness.cases.reference_model import duplicate
+from conformance.harness.core.values import contents
+from conformance.harness.pytorch.tensors import copies
+from conformance.harness.targets.routes.base import Inputs
+from conformance.harness.usermodel.nesting import branches
+
+_PYTORCHS = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"}
+_DEEPEST = 4  # containers in an attribute may hold themselves
+Places = dict[str, tuple[nn.Module, str]]  # each attribute's owner and name, by its path in the user's model
+
+
+def state_names(model: nn.Module, inputs: Inputs) -> list[str]:
+    """The attributes and buffers of a flat model that its first call changes."""
+    return list(_changed_by_a_call(duplicate(model), inputs))
+
+
+def python_state(model: nn.Module, inputs: Inputs) -> list[str]:
+    """Those that go on changing in more than a tensor's values, and that the model reads. A trace freezes them.
+
+    A few calls need not show that: a counter may reset the state at its hundredth step.
+    """
+    _changed_by_a_call(model := duplicate(model), inputs)
+    changing = _changed_by_a_call(model, inputs, values=False)
+    return [path for path in changing if _is_read(duplicate(model), path, inputs)]
+
+
+def _places(model: nn.Module) -> Places:
+    return {
+        f"{path}.{name}".removeprefix("model."): (module, name)
+        for path, module in model.named_modules()
+        for name in [*vars(module), *dict(module.named_buffers(recurse=False))]
+        if path and name not in _PYTORCHS
+    }
+
+
+def _changed_by_a_call(model: nn.Module, inputs: Inputs, values: bool = True) -> list[str]:
+    def snapshot() -> dict[str, list[Any]]:
+        return {path: list(_facts(getattr(*place), values)) for path, place in _places(model).items()}
+
+    before = snapshot()
+    with torch.no_grad(), suppress(Exception):
+        model(*copies(inputs))
+    return [path for path, facts in snapshot().items() if facts != before.get(path)]
+
+
+def _facts(value: Any, values: bool, depth: int = 0) -> Iterator[Any]:
+    if isinstance(value, Tensor):
+        yield contents(value) if values and not value.is_quantized else None
+    elif isinstance(value, np.ndarray):
+        yield value.tobytes()
+    elif value is None or isinstance(value, int | float | str):
+        yield repr(value)
+    elif depth < _DEEPEST:
+        for part in value if isinstance(value, deque) else branches(value).values():
+            yield from _facts(part, values, depth + 1)
+
+
+class _WriteOnly:
+    """Takes what a count of calls or a log takes, and raises for anything else."""
+
+    def __add__(self, other: object) -> Self:
+        return self
+
+    def append(self, item: object) -> None:
+        pass
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError
+
+
+def _is_read(model: nn.Module, path: str, inputs: Inputs) -> bool:
+    with torch.no_grad(), suppress(Exception):
+        setattr(*_places(model)[path], _WriteOnly())
+        model(*copies(inputs))
+        return False
+    return True
