@@ -27,6 +27,7 @@ def corpus(
     workers: options.Workers = "auto",
     timeout: options.Timeout = None,
     seed: options.Seed = None,
+    resume: Annotated[bool, Option("--resume", help="Keep the cases that DIR or a stopped run has, and add.")] = False,
 ) -> None:
     """Export the cases as ONNX files, to run without torch. The layout is that of ONNX's backend tests."""
     from conformance.harness.report.text import printable
@@ -34,10 +35,11 @@ def corpus(
     from conformance.harness.workflows.corpus import write_corpus
 
     chosen = {"case": case, "model": model, "profile": profile, "level": level}
-    settings = Settings.parse(out=out, shim=shim, timeout=timeout, seed=seed, **chosen)
+    settings = Settings.parse(out=out, shim=shim, timeout=timeout, seed=seed, resume=resume, **chosen)
     manifest = write_corpus(settings, exporter.value, opset, workers)
     left_out = f"{len(manifest.left_out)} are left out, each with its reason in the manifest"
-    print(printable(f"{len(manifest.cases)} cases are in {out}. {left_out}."))
+    repaired = sum(entry.repaired for entry in manifest.cases)
+    print(printable(f"{len(manifest.cases)} cases are in {out}, {repaired} with a repaired file. {left_out}."))
 
 
 def judge(

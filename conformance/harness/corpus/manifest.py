@@ -15,7 +15,7 @@ from conformance.harness.report.report import Environment
 from conformance.harness.system.files import MAX_BYTES, read_json, validated
 
 MANIFEST, SCRIPT, MODEL = "manifest.json", "case.json", "model.onnx"
-EXACT, MISTAKEN = "exact.npy", "mistaken.npy"
+EXACT, REMAINDER, MISTAKEN = "exact.npy", "remainder.npy", "mistaken.npy"
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][\w.+-]*$", max_length=255)]
 Count = Annotated[int, Field(ge=0, le=1000)]
 Float = Literal["float64", "float32", "float16", "bfloat16"]
@@ -43,6 +43,14 @@ class DataSet(BaseModel):
     dtype: Float
     precision: Float | None = Field(default=None, description="A coarser dtype that the case itself allows.")
     outputs: list[Output]
+    truth: Literal["outputs", "remainder", "exact"] = Field(
+        default="exact", description="The oracle's values are the outputs, those plus remainder.npy, or exact.npy."
+    )
+
+    @property
+    def truth_files(self) -> list[str]:
+        outputs = [f"output_{place}.pb" for place in range(len(self.outputs))]
+        return {"outputs": outputs, "remainder": [*outputs, REMAINDER], "exact": [EXACT]}[self.truth]
 
     def folder(self, script: "Script") -> str:
         return f"{script.models[self.model].folder}/test_data_set_{self.data_set}"
@@ -62,6 +70,8 @@ class Script(BaseModel):
     calls: list[DataSet] = []
     steps: list[Action] = []
     guards_inputs: bool = Field(default=False, description="Whether a call that writes to its inputs is wrong.")
+    operators: list[str] = Field(default=[], description="The kinds of RNN node that its files hold.")
+    lacking: list[str] = Field(default=[], description="Those that they could hold for layers which are unrolled.")
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -92,7 +102,7 @@ class Script(BaseModel):
             if model.mistakes:
                 yield f"{model.folder}/test_data_set_0/{MISTAKEN}"
         for call in self.calls:
-            names = [EXACT, *(f"input_{number}.pb" for number in range(self.models[call.model].inputs))]
+            names = [*call.truth_files, *(f"input_{number}.pb" for number in range(self.models[call.model].inputs))]
             yield from (f"{call.folder(self)}/{name}" for name in names)
 
 
@@ -109,12 +119,7 @@ class Entry(BaseModel):
     program: str | None = None
 
 
-class Included(Entry):
-    native: dict[Name, bool] = Field(description="For each of its folders, whether the file holds RNN nodes.")
-    files: dict[str, str] = Field(description="The SHA-256 of each of its files, by its path.")
-
-
-class LeftOut(Entry):
+class Refusal(BaseModel):
     verdict: Verdict = Field(description="`skipped`, or what PyTorch's export earned.")
     stage: Stage
     reason: str
@@ -124,6 +129,23 @@ class LeftOut(Entry):
         if self.verdict == Verdict.PASS:
             raise ValueError("a case that is left out cannot pass")
         return self
+
+
+class Included(Entry):
+    repaired: bool = Field(default=False, description="Whether it has files that the shims made.")
+    unexported: Refusal | None = Field(default=None, description="Why it has only those, if it has.")
+    native: dict[Name, bool] = Field(description="For each of its folders, whether the file holds RNN nodes.")
+    files: dict[str, str] = Field(description="The SHA-256 of each of its files, by its path.")
+
+    @property
+    def folders(self) -> list[str]:
+        """Those that hold a script."""
+        stock = [] if self.unexported else [folder_of(self.case)]
+        return [*stock, folder_of(self.case, repaired=True)] if self.repaired else stock
+
+
+class LeftOut(Refusal, Entry):
+    pass
 
 
 class Manifest(BaseModel):
@@ -140,6 +162,10 @@ class Manifest(BaseModel):
     cases: list[Included]
     left_out: list[LeftOut]
 
+    @property
+    def entries(self) -> list[Included | LeftOut]:
+        return [*self.cases, *self.left_out]
+
     @classmethod
     def read(cls, corpus: Path) -> "Manifest":
         if not (file := corpus / MANIFEST).is_file():
@@ -147,7 +173,7 @@ class Manifest(BaseModel):
         manifest = validated(cls, read_json(file), file)
         if manifest.edition > editions.CURRENT:
             raise UsageError(f"{file} is of edition {manifest.edition}, which is newer. Upgrade rnn-conformance.")
-        names = [entry.case for entry in (*manifest.cases, *manifest.left_out)]
+        names = [entry.case for entry in manifest.entries]
         if len(set(names)) < len(names):
             raise UsageError(f"{file} lists a case twice.")
         for name in (name for entry in manifest.cases for name in entry.files):
@@ -156,9 +182,9 @@ class Manifest(BaseModel):
         return manifest
 
 
-def folder_of(case: str) -> str:
+def folder_of(case: str, repaired: bool = False) -> str:
     """ONNX's runner takes no other start."""
-    return f"test_{case.replace('/', '_')}"
+    return f"test_{case.replace('/', '_')}{'.repaired' if repaired else ''}"
 
 
 def checksum(file: Path) -> str:
@@ -183,7 +209,7 @@ def verify(corpus: Path, entry: Included) -> None:
             fault = f"cannot be read: {error}"
         if fault:
             raise UsageError(f"The corpus {corpus} is damaged: {name} {fault}.")
-    script = f"{folder_of(entry.case)}/{SCRIPT}"
-    needed = Script.read(root / script).files() if script in entry.files else [script]
-    if unlisted := next((name for name in needed if name not in entry.files), None):
-        raise UsageError(f"The corpus {corpus} is damaged: its manifest has no checksum for {unlisted}.")
+    for script in (f"{folder}/{SCRIPT}" for folder in entry.folders):
+        needed = Script.read(root / script).files() if script in entry.files else [script]
+        if unlisted := next((name for name in needed if name not in entry.files), None):
+            raise UsageError(f"The corpus {corpus} is damaged: its manifest has no checksum for {unlisted}.")

@@ -11,7 +11,7 @@ from conformance.harness.core.adapter import Adapter
 from conformance.harness.core.compare import EPS, Array, Tolerance
 from conformance.harness.core.errors import HarnessError
 from conformance.harness.core.trace import Call, Check, Edit, Load, Step
-from conformance.harness.corpus.manifest import EXACT, MISTAKEN, MODEL, DataSet, Script
+from conformance.harness.corpus.manifest import MISTAKEN, MODEL, DataSet, Script
 from conformance.harness.corpus.tensors import read_tensor
 
 
@@ -42,7 +42,7 @@ class StoredTrace:
                 yield Edit(places["call", action.of], action.place, context)
             else:
                 self._checked, names = call, [output.name for output in call.outputs]
-                expected = self._split(self._read(folder, EXACT), call)
+                expected = self._split(self._truth(call), call)
                 yield Check(places["call", action.of], names, expected, self._tolerance(call), "", name)
 
     def mistaken(self) -> dict[str, list[Array]]:
@@ -52,6 +52,14 @@ class StoredTrace:
             return {}
         rows = self._read(call.folder(self.script), MISTAKEN)
         return {name: self._split(row, call) for name, row in zip(names, rows, strict=True)}
+
+    def _truth(self, call: DataSet) -> np.ndarray:
+        parts = [self._read(call.folder(self.script), name).astype(np.float64).ravel() for name in call.truth_files]
+        remainder = parts.pop() if call.truth == "remainder" else None
+        values = np.concatenate([np.empty(0), *parts])
+        if remainder is not None and remainder.shape != values.shape:
+            raise HarnessError("The corpus is damaged: a case's remainders do not fit its outputs.")
+        return values if remainder is None else values + remainder
 
     def _read(self, folder: str, name: str) -> np.ndarray:
         try:
@@ -75,5 +83,5 @@ class StoredTrace:
 
 
 def joined(arrays: Sequence[Array]) -> np.ndarray:
-    """As `exact.npy` holds them: end to end, in float64."""
+    """As a corpus's .npy files hold them: end to end."""
     return np.concatenate([array.values.astype(np.float64).ravel() for array in arrays])

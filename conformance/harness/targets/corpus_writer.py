@@ -14,12 +14,24 @@ from conformance.harness.cases.mistakes import mistaken_results
 from conformance.harness.cases.oracle import Expected
 from conformance.harness.core import trace
 from conformance.harness.core.compare import ELEMENT_FACTOR, EPS, FLOOR, Array, rms
-from conformance.harness.core.values import leaves
-from conformance.harness.corpus.manifest import EXACT, MISTAKEN, MODEL, SCRIPT, Action, DataSet, Model, Output, Script
+from conformance.harness.core.values import as_array, leaves
+from conformance.harness.corpus.manifest import (
+    EXACT,
+    MISTAKEN,
+    MODEL,
+    REMAINDER,
+    SCRIPT,
+    Action,
+    DataSet,
+    Model,
+    Output,
+    Script,
+)
 from conformance.harness.corpus.steps import joined
 from conformance.harness.corpus.tensors import write_tensor
 from conformance.harness.targets.built import Built
 from conformance.harness.targets.routes.arrays import to_array
+from conformance.harness.targets.routes.forms import handovers
 from conformance.harness.targets.routes.onnx import OnnxFile, OnnxTarget
 from conformance.harness.targets.subject import Subject
 
@@ -86,23 +98,37 @@ class CorpusWriter(Subject):
         exact = true_arrays(truth)
         names = [*truth.names, *(f"result {index}" for index in range(len(truth.names), len(exact)))]
         vars(call).update(dtype=dtype_name(truth.dtype), precision=truth.precision and dtype_name(truth.precision))
-        for place, (array, name) in enumerate(zip(exact, self._files[call.model].outputs, strict=True)):
+        for place, (array, _) in enumerate(zip(exact, self._files[call.model].outputs, strict=True)):
             shape = list(array.values.shape)
             terms = truth.sums[place].terms if place < len(truth.sums) else 1
             limits = {"growth": array.growth, "terms": terms, "own_scales": list(array.own_scales)}
             call.outputs.append(
                 Output.model_validate({"name": names[place], "dtype": array.dtype, "shape": shape, **limits})
             )
-            write_tensor(self._file(call, f"output_{place}.pb"), to_array(rounded[place]), name, _EXPECTED)
+            # Runners match an output without a name by its place, so two files of one case can share it.
+            write_tensor(self._file(call, f"output_{place}.pb"), to_array(rounded[place]), "", _EXPECTED)
             self._widen_bounds(call.model, array, truth)
-        np.save(self._file(call, EXACT), joined(exact))
+        self._write_remainder(call, joined(exact), joined(list(map(as_array, rounded))))
         if call.data_set == 0 and self._judged and truth.oracle:
             rows = {
                 name: joined(arrays) for name, arrays in mistaken_results(truth.oracle, self._judged.inputs).items()
             }
             if rows := {name: row for name, row in rows.items() if row.shape == joined(exact).shape}:
                 self._script.models[call.model].mistakes = list(rows)
-                np.save(self._file(call, MISTAKEN), np.stack(list(rows.values())))
+                digits = np.float64 if call.dtype == "float64" else np.float32
+                np.save(self._file(call, MISTAKEN), np.stack(list(rows.values())).astype(digits))
+
+    def _write_remainder(self, call: DataSet, exact: np.ndarray, rounded: np.ndarray) -> None:
+        """What rounding took from the outputs. Where it overflowed, they no longer tell the true values."""
+        finite = np.isfinite(exact)
+        remainder = np.subtract(exact, rounded, out=np.zeros_like(exact), where=finite).astype(np.float32)
+        if not np.allclose(rounded + remainder, exact, rtol=EPS["float32"], atol=0, equal_nan=True):
+            np.save(self._file(call, EXACT), exact)
+        elif remainder.any():
+            call.truth = "remainder"
+            np.save(self._file(call, REMAINDER), remainder)
+        else:
+            call.truth = "outputs"
 
     def _widen_bounds(self, model: int, array: Array, truth: Expected) -> None:
         """Other runners have one bound for each element. It is our own, for the output with the largest values."""
@@ -116,7 +142,8 @@ class CorpusWriter(Subject):
         self._bounds[model] = max(before[0], relative), max(before[1], float(f"{relative * scale:.3g}"))
 
     def close(self) -> None:
-        script = Script.model_validate(self._script.model_dump())
+        handed = {"operators": sorted(handovers.so_far.native), "lacking": sorted(handovers.so_far.lacking)}
+        script = Script.model_validate(self._script.model_dump() | handed)
         (self._folder / SCRIPT).write_text(script.model_dump_json() + "\n")
         for number, (relative, absolute) in self._bounds.items():
             folder = self._folder.with_name(script.models[number].folder)

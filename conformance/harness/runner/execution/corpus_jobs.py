@@ -22,6 +22,7 @@ from conformance.harness.runner.execution.blocked import CONTROLS
 from conformance.harness.runner.execution.evaluator import load_in_evaluator
 from conformance.harness.runner.execution.jobs import Attempt, Job, Replay
 from conformance.harness.targets.adapters import by_name, find_adapter
+from conformance.harness.targets.routes.forms import Handed, handovers
 
 BUILTIN = {"onnx": "dynamo", "onnx-legacy": "legacy"}  # with their exporters
 
@@ -46,7 +47,10 @@ def replay(job: Job) -> tuple[Attempt, Outcome | None]:
 def _run(job: Job) -> tuple[float, int] | None:
     assert isinstance(job.task, Replay)
     corpus = Path(job.task.corpus).resolve()
-    script = Script.read(corpus / folder_of(job.case) / SCRIPT)
+    script = Script.read(corpus / folder_of(job.case, job.task.repaired) / SCRIPT)
+    # The scripts of an earlier edition say only whether a file is native.
+    native = script.operators or {"any" for model in script.models if model.native}
+    handovers.note(Handed.of(native, not native, script.lacking))
     with watching_sessions() as lost_provider, tempfile.TemporaryDirectory() as scratch:
         if job.task.results:
             adapter = onnx_target(job.target, partial(load_supplied, corpus, Path(job.task.results), script))

@@ -9,7 +9,7 @@ from conformance.harness.core.failure import Kind
 from conformance.harness.core.needs import Need
 from conformance.harness.core.packages import missing_packages, this_machine, versions_of
 from conformance.harness.core.verdicts import Level, Stage, Verdict
-from conformance.harness.corpus.manifest import MANIFEST, Entry, Included, LeftOut, Manifest, checksum, verify
+from conformance.harness.corpus.manifest import MANIFEST, Included, LeftOut, Manifest, Refusal, checksum, verify
 from conformance.harness.report.editions import listed
 from conformance.harness.report.globs import matches
 from conformance.harness.report.report import TargetInfo
@@ -40,8 +40,7 @@ def _survey(settings: Settings, corpus: Path) -> Survey:
     level = settings.level if "level" in settings.model_fields_set else manifest.level
     if manifest.level == Level.SMOKE != level:
         raise UsageError(f"The corpus {corpus} holds only the smoke level.")
-    entries: list[Included | LeftOut] = [*manifest.cases, *manifest.left_out]
-    entries = [entry for entry in entries if entry.smoke or level != Level.SMOKE]
+    entries = [entry for entry in manifest.entries if entry.smoke or level != Level.SMOKE]
     chosen = _chosen(entries, settings)
     for entry in chosen:
         if isinstance(entry, Included):
@@ -50,7 +49,8 @@ def _survey(settings: Settings, corpus: Path) -> Survey:
         raise UsageError(f"{settings.supplied} is the corpus itself. Give the folder to which the runtime wrote.")
     found = Survey([], set(), manifest.environment.model_copy(deep=True), [], manifest.shims, set(listed()), Digests())
     vars(found.environment).update(this_machine(), options=settings.option_texts)
-    setup = Setup(reference="", vendor=True, controls=Route("onnx", None, manifest.exporter).controls)
+    controls = Route("onnx", None, manifest.exporter).controls
+    setup = Setup(reference="", vendor=True, controls=controls, shims=manifest.shims)
     task = Replay(corpus=str(corpus), results=str(settings.supplied) if settings.supplied else None)
     like = Job(case="", target="", setup=setup, task=task, seed=manifest.seed).but(options=settings.backend_options)
     for reference in dict.fromkeys(settings.target):
@@ -84,17 +84,22 @@ def _chosen(entries: list[Included | LeftOut], settings: Settings) -> list[Inclu
     return sorted(chosen, key=lambda entry: (not entry.case.startswith("rnn/values/"), places.get(entry.case, 0)))
 
 
-def _job(like: Job, entry: Entry, settings: Settings) -> Job:
+def _job(like: Job, entry: Included | LeftOut, settings: Settings) -> Job:
+    exported = entry.axes.get("module") != "node"  # or PyTorch has no part in it
+    refusal = entry if isinstance(entry, LeftOut) else entry.unexported
+    repaired = isinstance(entry, Included) and entry.repaired
     return like.but(
         **entry.model_dump(include={"case", "axes", "scored", "program"}),
-        controls=[] if entry.axes.get("module") == "node" else like.setup.controls,  # PyTorch has no part in it
-        task=_left_out(entry) if isinstance(entry, LeftOut) else like.task,
+        controls=like.setup.controls if exported else [],
+        repairable=exported,
+        task=_left_out(refusal) if refusal else like.task,
+        repair=like.task.model_copy(update={"repaired": True}) if repaired else None,
         cost=entry.steps + 8,
         timeout=settings.time_limit(entry.steps),
     )
 
 
-def _left_out(entry: LeftOut) -> Settled:
+def _left_out(entry: Refusal) -> Settled:
     kind = next((kind for kind in Kind if kind.verdict == entry.verdict), Kind.RAISED)
     return Settled.by(kind, entry.stage, entry.reason)
 
@@ -130,4 +135,4 @@ def _add_runtime(
         job = job.but(target=runtime.name, reference=reference, preload=runtime.preload, vendor=not builtin)
         if lacks := runtime.unsupported(entry.dtype, Need.DYNAMIC if entry.dynamic else Need.NOTHING):
             job = job.but(task=Settled.by(Kind.DECLARED, Stage.LOWER, lacks))
-        found.jobs.append(job.but(controls=[]) if builtin else job)
+        found.jobs.append(job.but(controls=[], repairable=False, repair=None) if builtin else job)
