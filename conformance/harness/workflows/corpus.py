@@ -35,6 +35,7 @@ _WATCHES = {
 _CHANGING = re.compile(rf"0x[0-9a-f]{{6,}}|{re.escape(tempfile.gettempdir())}\S*")
 _CASES_A_WORKER = 24  # between two saves of the manifest
 _PROBLEMS_SHOWN = 10
+_WRITER = "conformance.harness.targets.corpus_writer"
 _GO_ON = "The cases that were written are kept. To write the others, give the same command with --resume."
 
 
@@ -49,7 +50,8 @@ def write_corpus(settings: Settings, exporter: str, opset: int | None, workers: 
             facts[job.case] = {"smoke": True, "dynamic": job.axes["dynamic"], **job.facts.model_dump(exclude={"axes"})}
     with interruptible(), _drafting(out, plan, exporter, opset) as draft:
         done, size = draft.case_ids, _CASES_A_WORKER * max(count, 1)
-        jobs = [job.but(opset=opset, vendor=False, plug_ins=False) for job in plan.jobs if job.case not in done]
+        setup = {"opset": opset, "vendor": False, "plug_ins": False, "preload": [_WRITER]}
+        jobs = [job.but(**setup) for job in plan.jobs if job.case not in done]
         progress = terminal.ProgressBar(terminal.plain_console(), len(jobs))
         with closing(progress), Scheduler(settings.forks, count) as scheduler:
             writer = _Writer(scheduler, draft.folder, Route("onnx", None, exporter).controls, facts)
@@ -137,7 +139,7 @@ class _Writer:
     def _blockable(self, jobs: Sequence[Job]) -> set[str]:
         """The cases that every control fails, and not for lack of a kernel. No other can be `blocked`."""
         for name in self._controls:
-            replay = {"task": Replay(corpus=str(self._corpus)), "reference": f"{CONTROLS}:{name}"}
+            replay = {"task": Replay(corpus=str(self._corpus)), "reference": f"{CONTROLS}:{name}", "preload": []}
             ended = self._results([job.but(**replay) for job in jobs])
             jobs = [job for job, result in ended if result.failure and not result.failure.unimplemented]
         return {job.case for job in jobs}
