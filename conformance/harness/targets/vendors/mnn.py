@@ -40,4 +40,4 @@ def _load(path: str) -> Any:
     return run
 
 
-target = onnx_target("mnn", _load, dtypes=["f32", "f16", "bf16"], requires=["mnn"], extra="mnn")
+target = onnx_target("mnn", _load, dtypes=["f32", "f16"], requires=["mnn"], extra="mnn")
