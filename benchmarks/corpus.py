@@ -7,6 +7,7 @@ FOLDER keeps the corpus and the reports. A corpus that is already there is used 
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import time
@@ -16,12 +17,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from conformance.harness.corpus.adapters import find_runtime, spelled_out
-
 from benchmarks.tables import COMMAND, print_head, print_row, seconds
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.corpus.manifest import folder_of
 from conformance.harness.report.report import Report
+from conformance.harness.runner.execution.corpus_jobs import find_runtime
 
 
 def measured(*arguments: object) -> tuple[float, int]:
@@ -38,11 +38,12 @@ def onnxs_runner(corpus: Path, target: str, report: Report) -> tuple[int, int, f
     import onnx
     from onnx.backend.test import BackendTest, loader
 
-    runtime = find_runtime(spelled_out(target))
+    route = find_runtime(target).route
+    assert route
 
     def prepare(model: Any, device: str) -> Any:
         onnx.save(model, path := corpus.with_name("model.onnx"))
-        run = runtime.load(str(path))
+        run = route.function(str(path))
         return SimpleNamespace(run=lambda inputs: run(*inputs))
 
     backend: Any = SimpleNamespace(prepare=prepare, supports_device="CPU".__eq__)
@@ -50,7 +51,7 @@ def onnxs_runner(corpus: Path, target: str, report: Report) -> tuple[int, int, f
         runner = BackendTest(backend)
     fatal = {folder_of(each.case) for each in report.results if each.verdict in (Verdict.CRASH, Verdict.TIMEOUT)}
     for test in loader.load_model_tests(str(corpus.parent), corpus.name):
-        if test.name.partition(".")[0] not in fatal:
+        if re.sub(r"(\.repaired)?(\.model2)?$", "", test.name) not in fatal:
             runner._add_model_test(test, "Corpus")
     tests = unittest.defaultTestLoader.loadTestsFromTestCase(runner.test_cases["OnnxBackendCorpusModelTest"])
     result = unittest.TestResult()
@@ -79,7 +80,9 @@ def main() -> int:
     live = {result.case: result.verdict for result in reports["live"].results}
     compared = [result for result in reports["replayed"].results if result.verdict != Verdict.SKIPPED]
     differing = [result for result in compared if result.verdict != live[result.case]]
-    print(f"\n{len(differing)} of the {len(compared)} verdicts that a corpus gives differ from the live ones.")
+    sizes = {path.stat().st_ino: path.stat().st_size for path in corpus.rglob("*") if path.is_file()}
+    print(f"\nThe corpus holds {sum(sizes.values()) / 1e6:.0f} MB.")
+    print(f"{len(differing)} of the {len(compared)} verdicts that a corpus gives differ from the live ones.")
     print(*(f"{each.case}: {each.verdict}, and live {live[each.case]}" for each in differing), sep="\n")
     return int(bool(differing))
 

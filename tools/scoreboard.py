@@ -1,34 +1,52 @@
 """Measures vendors' targets for the scoreboard, and rewrites it. The other targets' entries stay.
 
-    python -m tools.scoreboard TARGET ... [--profile P ...] [--level smoke] [--folder rnn-results/scoreboard]
+    python -m tools.scoreboard TARGET ... [--corpus DIR ...] [--live] [--confirm SECONDS]
+        [--profile P ...] [--level smoke] [--folder rnn-results/scoreboard]
 
-Profiles narrow the standard level, and are added whole to the smoke level.
-The folder keeps each level's corpora, reports and scripts of `repro`. What it holds is used as it is, and a run that
+An ONNX target replays a corpus of its exporter, which is written unless one is given. With --live, it also runs the
+scored cases that a corpus cannot hold. Each target gets so many seconds to confirm its causes of wrong results, the
+largest first. Profiles narrow the standard level, and are added whole to the smoke level.
+The folder keeps each level's corpora, reports and scripts of `repro`. What it holds is used as it is, and work that
 was stopped goes on.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from conformance.harness.core.errors import UsageError
 from conformance.harness.core.verdicts import Verdict
+from conformance.harness.corpus.draft import workplace_of
+from conformance.harness.corpus.manifest import Manifest
 from conformance.harness.report.causes import causes_of
-from conformance.harness.report.profiles import PROFILES, profile_scores
-from conformance.harness.report.report import Cause, Report
-from conformance.harness.runner.execution.scheduler import worker_count
-from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.report.profiles import PROFILES, ProfileScore, profile_scores
+from conformance.harness.report.report import Cause, Report, Result
+from conformance.harness.report.text import lead, qualifiers
+from conformance.harness.system.children import run_child
 from conformance.harness.system.files import write_atomically
 from conformance.harness.targets.registry import resolve
-from conformance.harness.workflows.repro import write_repro
 from tools.scoreboard_page import DATA, Board, Entry, Fault, Standing, pages
+
+COMMAND = [sys.executable, "-m", "conformance"]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is measured on each target."""
+
+    level: str
+    profiles: list[str]
+    folder: Path
+    corpora: dict[str, Path]  # those that were given, by exporter
+    live: bool
 
 
 def command(*arguments: object) -> None:
     """A status of 1 only says that cases fail."""
-    if subprocess.run([sys.executable, "-m", "conformance", *map(str, arguments)]).returncode not in (0, 1):
+    if subprocess.run([*COMMAND, *map(str, arguments)]).returncode not in (0, 1):
         raise SystemExit(f"rnn-conformance {arguments[0]} broke.")
 
 
@@ -40,64 +58,79 @@ def finished_run(out: Path, *options: object) -> Report:
     return Report.read(out / "report.json")
 
 
-def report_of(target: str, level: str, profiles: list[str], folder: Path) -> Report:
-    """An ONNX target replays a corpus, and runs live only the scored cases that a corpus cannot hold."""
-    selection = [f"--profile={name}" for name in profiles or PROFILES] if level == "standard" else ["--level", level]
-    options = ["--target", target, *selection]
-    if not (exporter := getattr(resolve(target), "exporter", None)):
-        return finished_run(folder / target, *options)
-    if not (corpus := folder / "-".join(["corpus", exporter, *profiles])).exists():
-        narrowed = [f"--profile={name}" for name in profiles]
-        command("corpus", "--exporter", exporter, "--level", level, *narrowed, "--out", corpus)
-    report = finished_run(folder / target / "replayed", *options, "--corpus", corpus)
-    left_out = [f"--case={result.case}" for result in report.results if result.verdict == Verdict.SKIPPED]
-    live = finished_run(folder / target / "live", "--target", target, *left_out).results if left_out else []
-    report.results = list({result.case: result for result in report.results + live}.values())
-    report.corpus = None
+def corpus_of(exporter: str, survey: Survey, selection: list[str]) -> Path:
+    corpus = survey.corpora.get(exporter, survey.folder / "-".join(["corpus", exporter, *survey.profiles]))
+    if not corpus.exists():
+        resume = ["--resume"] if workplace_of(corpus).exists() else []
+        command("corpus", "--exporter", exporter, *selection, "--out", corpus, *resume)
+    return corpus
+
+
+def with_results(report: Report, more: list[Result]) -> Report:
+    report.results = list({result.case: result for result in report.results + more}.values())
     report.causes = causes_of(report)
-    report.write(folder / target / "report.json")
     return report
 
 
-def smoke_report_of(target: str, profiles: list[str], folder: Path) -> Report:
-    report = report_of(target, "smoke", [], folder)
-    if profiles:
-        whole = report_of(target, "standard", profiles, folder / "whole")
-        report.results = list({result.case: result for result in report.results + whole.results}.values())
-        report.causes = causes_of(report)
+def report_of(target: str, survey: Survey) -> Report:
+    folder = survey.folder / target
+    if survey.level == "smoke" and survey.profiles:
+        whole = report_of(target, replace(survey, level="standard", folder=survey.folder / "whole"))
+        return with_results(report_of(target, replace(survey, profiles=[])), whole.results)
+    selection = ["--level", survey.level, *(f"--profile={name}" for name in survey.profiles)]
+    if not (exporter := getattr(resolve(target), "exporter", None)):
+        return finished_run(folder, "--target", target, *selection)
+    corpus = corpus_of(exporter, survey, selection)
+    report = finished_run(folder / "replayed", "--target", target, *selection, "--corpus", corpus)
+    left_out = [f"--case={each.case}" for each in report.results if each.scored and each.verdict == Verdict.SKIPPED]
+    if survey.live and left_out:
+        report.corpus = None
+        with_results(report, finished_run(folder / "live", "--target", target, *left_out).results)
+        report.write(folder / "report.json")
     return report
 
 
-def fault_of(cause: Cause, folder: Path) -> Fault:
+def confirmed(cause: Cause, folder: Path, deadline: float) -> bool | None:
+    """Whether `repro` shows the failure without the suite, or None if the time ran out."""
     out = folder / cause.target / "repro" / cause.smallest.replace("/", "_")
     if not (answer := out.with_name(f"{out.name}.confirmed")).exists():
-        try:
-            same = write_repro(Settings.parse(target=[cause.target], case=[cause.smallest], out=out))[1]
-        except UsageError as error:
-            print(error)
-            same = False
-        answer.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(answer, str(same))
-    return Fault(
-        summary=cause.summary, cases=len(cause.cases), case=cause.smallest, confirmed=answer.read_text() == "True"
-    )
+        if (seconds := deadline - time.monotonic()) <= 0:
+            return None
+        shutil.rmtree(out, ignore_errors=True)
+        words = ["repro", "--target", cause.target, "--case", cause.smallest, "--out", str(out)]
+        if (status := run_child([*COMMAND, *words], timeout=seconds).status) is None:
+            return None
+        write_atomically(answer, str(status == 0))
+    return answer.read_text() == "True"
 
 
-def entry_of(report: Report, level: str, profiles: list[str], folder: Path) -> Entry:
-    scores = profile_scores(report.results, report.edition)
-    silent = [cause for cause in report.causes if cause.verdict == Verdict.WRONG]
-    with ThreadPoolExecutor(worker_count("auto") or 1) as threads:
-        faults = list(threads.map(lambda cause: fault_of(cause, folder), silent))
+def standing_of(score: ProfileScore) -> Standing:
+    """A skipped case would cost its share, though the target may pass it."""
+    judged = score.whole and not score.verdicts[Verdict.SKIPPED]
+    return Standing(percent=score.percent if judged else None, size=score.size, verdicts=score.verdicts)
+
+
+def entry_of(report: Report, survey: Survey, seconds: float) -> Entry:
+    (name,), deadline = report.by_target(), time.monotonic() + seconds
+    narrowed = bool(survey.profiles) and survey.level == "standard"
     return Entry(
         edition=report.edition,
-        level=level,
+        level=survey.level,
+        lead=None if survey.profiles else lead(report, name),
+        notes=qualifiers(report, name, report.score_of(name)),
         packages=report.environment.packages,
-        profiles={
-            name: Standing(percent=score.percent if score.whole else None, size=score.size, verdicts=score.verdicts)
-            for name, score in scores.items()
-        },
-        not_run=[name for name in PROFILES if name not in profiles] if profiles and level == "standard" else [],
-        faults=faults,
+        profiles={key: standing_of(score) for key, score in profile_scores(report.results, report.edition).items()},
+        not_run=[profile for profile in PROFILES if narrowed and profile not in survey.profiles],
+        faults=[
+            Fault(
+                summary=cause.summary,
+                cases=len(cause.cases),
+                case=cause.smallest,
+                confirmed=confirmed(cause, survey.folder, deadline),
+            )
+            for cause in report.causes
+            if cause.verdict == Verdict.WRONG
+        ],
     )
 
 
@@ -107,15 +140,19 @@ def main() -> None:
     parser.add_argument("--profile", action="append", choices=list(PROFILES), default=[])
     parser.add_argument("--level", choices=["smoke", "standard"], default="standard")
     parser.add_argument("--folder", type=Path, default=Path("rnn-results/scoreboard"))
+    parser.add_argument("--corpus", action="append", type=Path, default=[])
+    parser.add_argument("--live", action="store_true")
+    parser.add_argument("--confirm", type=float, default=300, metavar="SECONDS")
     arguments = parser.parse_args()
-    level, profiles, folder = arguments.level, arguments.profile, arguments.folder.resolve() / arguments.level
+    corpora: dict[str, Path] = {}
+    for corpus in arguments.corpus:
+        if (manifest := Manifest.read(corpus)).shims or (manifest.filtered and not arguments.profile):
+            parser.error(f"{corpus} is not of a whole level without shims")
+        corpora[manifest.exporter] = corpus.resolve()
+    folder = arguments.folder.resolve() / arguments.level
+    survey = Survey(arguments.level, arguments.profile, folder, corpora, arguments.live)
     for target in arguments.target:
-        report = (
-            smoke_report_of(target, profiles, folder)
-            if level == "smoke"
-            else report_of(target, level, profiles, folder)
-        )
-        entry = entry_of(report, level, profiles, folder)
+        entry = entry_of(report_of(target, survey), survey, arguments.confirm)
         board = Board.read()
         board.targets[target] = entry
         write_atomically(DATA, board.model_dump_json(indent=1) + "\n")

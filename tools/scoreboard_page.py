@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from conformance.harness.core.verdicts import Verdict
+from conformance.harness.report.editions import CURRENT
 from conformance.harness.report.markdown import table
 from conformance.harness.report.profiles import PROFILES
 from conformance.harness.targets.adapters import by_name
@@ -15,20 +16,24 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 DATA = DOCS / "scoreboard.json"
 INTRODUCTION = """# Vendors' scoreboard
 
-The standard level with no shims, by [profile](scoring.md#profiles). `scripts/test -m scoreboard` measures it again and
-writes this page, which takes hours on 2 cores. The ONNX targets replay a [corpus](corpus.md).
+Each target's [score](scoring.md#verdicts) at the standard level, as its own report leads with it. The ONNX targets
+replay a [corpus](corpus.md), which skips the cases that files cannot hold. `scripts/test -m scoreboard` measures them
+again and writes this page, which takes hours on 2 cores.
+"""
+BY_PROFILE = """## By profile
 
-A cell has the score, and the passes out of the profile's cases. A blocked case costs its share, though it is PyTorch
-that fails it, so compare targets that share a route: stock PyTorch exports no projected LSTM to ONNX, which is most
-of what `float32-inference` loses there. A route that cannot express all of a profile has no score in it, and
-neither has a target that took the smoke level only: its few cases give counts, which do not compare with the others'.
+A cell has the [profile's](scoring.md#profiles) score, and the passes out of its cases. A blocked case costs its share,
+though it is PyTorch that fails it. A profile has no score where the route cannot express all of it, the corpus skips a
+part, or the target took only the smoke level. Such counts do not compare with the others', and nor do the cells of an
+earlier [edition](formats.md#editions), which has other cases and no repaired artifacts.
 """
 FAULTS = """## Wrong results
 
-Each [cause](scoring.md#causes) of `wrong` verdicts. Unless it is marked, the script that
+Each [cause](scoring.md#causes) of `wrong` verdicts. Where it is confirmed, the script that
 `rnn-conformance repro --target T --case CASE` writes showed the same failure without the suite. Among the smoke
 level's few cases, one cause may hold several faults.
 """
+_CONFIRMED = {True: "yes", False: "no", None: "not tried"}
 _CELL, _ROW, _LEFT, _TOP = 78, 24, 150, 42
 
 
@@ -38,10 +43,9 @@ class Standing(BaseModel):
     verdicts: dict[Verdict, int]
 
     def __str__(self) -> str:
-        passes, blocked = (self.verdicts.get(verdict, 0) for verdict in (Verdict.PASS, Verdict.BLOCKED))
-        counts = f"{passes}/{sum(self.verdicts.values())}"
-        if blocked:
-            counts += f", {blocked} blocked"
+        counts = f"{self.verdicts.get(Verdict.PASS, 0)}/{sum(self.verdicts.values())}"
+        for apart in (Verdict.BLOCKED, Verdict.SKIPPED):
+            counts += f", {self.verdicts[apart]} {apart}" if self.verdicts.get(apart) else ""
         return f"{self.percent} ({counts})" if self.percent else counts
 
 
@@ -49,12 +53,14 @@ class Fault(BaseModel):
     summary: str
     cases: int
     case: str
-    confirmed: bool
+    confirmed: bool | None
 
 
 class Entry(BaseModel):
     edition: int
     level: str = "standard"
+    lead: str | None = None  # what the report of a whole level says first
+    notes: list[str] = []
     packages: dict[str, str]
     profiles: dict[str, Standing]
     not_run: list[str]
@@ -62,10 +68,11 @@ class Entry(BaseModel):
 
     @property
     def note(self) -> str:
+        earlier = f", edition {self.edition}" if self.edition < CURRENT else ""
         if self.level == "standard":
-            return ""
+            return earlier
         whole = [name for name, standing in self.profiles.items() if standing.percent]
-        return f", {self.level} level and {', '.join(whole)}" if whole else f", {self.level} level only"
+        return earlier + (f", {self.level} level and {', '.join(whole)}" if whole else f", {self.level} level only")
 
 
 class Board(BaseModel):
@@ -81,7 +88,9 @@ class Board(BaseModel):
 
 
 def _page(board: Board) -> str:
-    lines, shown = [INTRODUCTION], board.profiles
+    leads = [[name + e.note, e.lead, ", ".join(e.notes)] for name, e in board.targets.items() if e.lead]
+    lines = [INTRODUCTION, *(table(["Target", "Score", "Notes"], leads) if leads else []), BY_PROFILE]
+    shown = board.profiles
     for part in (shown[: len(shown) // 2], shown[len(shown) // 2 :]):
         cells = {
             name + entry.note: [
@@ -96,10 +105,10 @@ def _page(board: Board) -> str:
     rows = [[name, str(entry.edition), _versions(name, entry)] for name, entry in board.targets.items()]
     lines += [*table(["Target", "Edition", "Versions"], rows), FAULTS]
     for name, entry in board.targets.items():
-        rows = [[str(f.cases), f.summary, f.case if f.confirmed else f"{f.case} (not confirmed)"] for f in entry.faults]
+        rows = [[str(f.cases), f.summary, f.case, _CONFIRMED[f.confirmed]] for f in entry.faults]
         lines += [
             f"### {name}{entry.note}\n",
-            *(table(["Cases", "Cause", "Smallest case"], rows) if rows else ["None.\n"]),
+            *(table(["Cases", "Cause", "Smallest case", "Confirmed"], rows) if rows else ["None.\n"]),
         ]
     return "\n".join(lines)
 
@@ -112,7 +121,8 @@ def _versions(name: str, entry: Entry) -> str:
 
 
 def _picture(board: Board) -> str:
-    scored = {name: entry for name, entry in board.targets.items() if entry.level == "standard"}
+    latest = max((entry.edition for entry in board.targets.values()), default=CURRENT)
+    scored = {name: e for name, e in board.targets.items() if (e.level, e.edition) == ("standard", latest)}
     shown = [p for p in board.profiles if any(getattr(e.profiles.get(p), "percent", None) for e in scored.values())]
     width, height = _LEFT + _CELL * len(shown), _TOP + _ROW * len(scored)
     parts = [f'<rect width="{width}" height="{height}" fill="#fff"/>']

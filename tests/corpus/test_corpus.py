@@ -16,14 +16,16 @@ from hypothesis import strategies as st
 from onnx.backend.test import BackendTest, loader
 
 from conformance.harness.core.errors import UsageError
+from conformance.harness.corpus.draft import Draft
 from conformance.harness.corpus.manifest import SCRIPT, Manifest, Script, checksum, folder_of, verify
 from conformance.harness.corpus.tensors import read_tensor, write_tensor
 from tests.conftest import ROOT, adapter
 from tests.support.runtimes import Backend
 
 GRU, RELU, NODE = "rnn/values/gru-bi-l2-f32", "rnn/values/relu-uni-l1-f32", "operators/nodes/gru-bi"
+PADDING = "rnn/packed/padding-value-gru"
 TWINS = "rnn/programs/gru-uni-l1-f32-dynamic-doltlfse"
-WRITTEN = [GRU, RELU, NODE, TWINS, "rnn/state/chunks-lstm", "rnn/packed/padding-value-gru", "rnn/values/gru-uni-l1-f64"]
+WRITTEN = [GRU, RELU, NODE, TWINS, "rnn/state/chunks-lstm", PADDING, "rnn/values/gru-uni-l1-f64"]
 CASES = [f"--case={case}" for case in (*WRITTEN, "rnn/values/lstmp-uni-l1-f32", "rnn/state/repeated-gru")]
 FOLDER = folder_of(GRU)
 SEEDED = settings(max_examples=150, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -56,11 +58,15 @@ def no_torch(tmp_path):
 
 def test_a_corpus_gives_the_verdicts_of_a_live_run_without_torch(command, corpus, no_torch):
     targets = ["--target=tract-legacy", *(f"--target={adapter(name, 'runtimes')}" for name in ("narrow", "reuses"))]
-    live = command("run", *targets, *CASES, "-n", 1).verdicts
+    first = command("run", *targets, *CASES, "-n", 1)
+    live, reports = first.verdicts, [first.report]
     done = command("run", *targets, "--corpus", corpus, "-n", 1, **no_torch)
+    reports.append(done.report)
     held = {key: verdict for key, verdict in done.verdicts.items() if "repeated" not in key[0]}
     assert held == {key: live[key] for key in held} and len(held) == len(live) - 3, done.output
     assert {*done.verdicts.values()} == {"pass", "wrong", "error", "blocked", "skipped"}
+    forms = [{(r["case"], r["target"]): (r["form"], r["repaired"]) for r in each["results"]} for each in reports]
+    assert [key for key in held if forms[0][key] != forms[1][key]] == [] and forms[0][PADDING, "narrow"][1]
     assert (held[TWINS, "reuses"], held[GRU, "reuses"]) == ("wrong", "pass")
     assert "The results are those of tanh in place of relu" in done.output and done.report["filtered"]
 
@@ -71,9 +77,46 @@ def test_the_same_settings_give_the_same_bytes(tmp_path):
     first = (write(tmp_path / "corpus", *options) / "manifest.json").read_bytes()
     assert (write(tmp_path / "corpus", *options) / "manifest.json").read_bytes() == first
     manifest = Manifest.read(tmp_path / "corpus")
-    assert [(entry.stage, "data-dependent" in entry.reason) for entry in manifest.left_out] == [("export", True)]
+    assert [(entry.unexported.stage, entry.repaired) for entry in manifest.cases if entry.unexported] == [
+        ("export", True)
+    ]
     assert manifest.cases[0].native == {FOLDER: True} and os.listdir(tmp_path) == ["corpus"]
     assert onnx.load(tmp_path / "corpus" / FOLDER / "model.onnx").opset_import[0].version == 20
+
+
+def test_nothing_is_stored_twice(original):
+    files = [file for file in original.rglob("*") if file.is_file()]
+    assert len({checksum(file) for file in files}) == len({file.stat().st_ino for file in files}) < len(files)
+    assert not list(original.rglob("exact.npy"))
+    assert not list((original / folder_of(WRITTEN[-1])).rglob("remainder.npy"))  # float64 outputs are exact
+    assert [entry.case for entry in Manifest.read(original).cases if entry.repaired] == [PADDING]
+
+
+def test_a_case_is_added_to_an_earlier_corpus(corpus):
+    before = Manifest.read(corpus)
+    after = Manifest.read(write(corpus, "--exporter=legacy", "--resume", f"--case={GRU}", "--case=rnn/cells/loop-gru"))
+    assert (after.cases[:-1], after.left_out, after.cases[-1].case) == (
+        before.cases,
+        before.left_out,
+        "rnn/cells/loop-gru",
+    )
+    assert [verify(corpus, entry) for entry in after.cases] and os.listdir(corpus.parent) == ["corpus"]
+
+
+def test_a_stopped_corpus_keeps_its_whole_cases_and_its_settings(original, tmp_path):
+    manifest = Manifest.read(original)
+
+    def draft(**changes):
+        return Draft(tmp_path / "out", manifest.model_copy(update={"cases": [], "left_out": [], **changes}))
+
+    with pytest.raises(UsageError, match="There is no corpus"):
+        draft().resume(lambda case: True)
+    (shutil.copytree(original, draft().folder) / "test_half_written").mkdir()
+    with pytest.raises(UsageError, match="the seed has changed from 0 to 1"):
+        draft(seed=1).resume(lambda case: True)
+    (resumed := draft()).resume(lambda case: case == GRU)
+    resumed.publish(filtered=True)
+    assert sorted(os.listdir(tmp_path / "out")) == ["manifest.json", FOLDER] and resumed.case_ids == {GRU}
 
 
 def test_a_folder_with_other_files_is_not_replaced(in_process, corpus):
@@ -89,8 +132,8 @@ def test_onnxs_own_runner_reads_it(corpus):
     result = unittest.TestResult()
     unittest.defaultTestLoader.loadTestsFromTestCase(runner.test_cases["OnnxBackendOursModelTest"]).run(result)
     failed = {re.search("rnn_[a-z]+", test.id())[0] for test, _ in result.failures + result.errors}
-    # ONNX Runtime has no float64 GRU, and the exporter loses the padding value.
-    assert failed == {"rnn_values", "rnn_packed"} and result.testsRun - len(result.skipped) == len(WRITTEN) + 1
+    # ONNX Runtime has no float64 GRU, and the stock exporter loses the padding value.
+    assert failed == {"rnn_values", "rnn_packed"} and result.testsRun - len(result.skipped) == len(WRITTEN) + 2
 
 
 def test_the_guide_works_as_typed(python, command, corpus, tmp_path, no_torch):
@@ -102,7 +145,8 @@ def test_the_guide_works_as_typed(python, command, corpus, tmp_path, no_torch):
     done = command("judge", "corpus", "results", "--name", "board", "-n", 1, **no_torch)
     results = {result["case"]: result for result in done.report["results"]}
     verdicts = [results[case]["verdict"] for case in WRITTEN]
-    assert (done.status, verdicts) == (1, ["error", "pass", "error", "pass", "pass", "blocked", "error"]), done.output
+    assert (done.status, verdicts) == (1, ["error", "pass", "error", "pass", "pass", "pass", "error"]), done.output
+    assert "NOT_IMPLEMENTED" in results[WRITTEN[-1]]["message"] or "double" in results[WRITTEN[-1]]["message"]
     assert "no test_rnn_values_gru-bi-l2-f32/test_data_set_1/output_1.pb or .npy" in results[GRU]["message"]
     assert "rerun: rnn-conformance judge corpus results --name board --case" in done.output
     assert "supplied results" in command("report", "rnn-results/report.json", "--format=markdown").output
@@ -119,6 +163,45 @@ def test_the_expected_outputs_are_no_results(in_process, corpus, tmp_path):
     status, output = in_process("judge", corpus, results, "--name=board", "-n1", *CASES[:3])
     found = {r["case"]: r["verdict"] for r in json.loads((tmp_path / "rnn-results/report.json").read_text())["results"]}
     assert (status, found) == (1, {GRU: "error", RELU: "pass", NODE: "pass"}) and "expected output" in output
+
+
+def judged(in_process, corpus, results):
+    assert in_process("judge", corpus, results, "--name=board", "-n1", *CASES[:5])[0] == 1
+    return json.loads((results.parent / "rnn-results/report.json").read_text())
+
+
+def perfect(corpus, results):
+    for file in corpus.glob("*/*/output_*.pb"):
+        (copy := results / file.relative_to(corpus)).parent.mkdir(parents=True, exist_ok=True)
+        np.save(copy.with_suffix(".npy"), read_tensor(file))
+    return results
+
+
+def test_missing_results_are_one_cause_and_a_boards_errors_are_its_own(in_process, corpus, tmp_path):
+    results = perfect(corpus, tmp_path / "results")
+    shutil.rmtree(results / FOLDER)
+    (results / folder_of(RELU) / "test_data_set_1" / "output_0.npy").unlink()
+    shutil.rmtree(results / folder_of(TWINS) / "test_data_set_0")
+    (results / folder_of(NODE) / "test_data_set_1" / "Error.txt").write_bytes(b"\xef\xbb\xbf\r\nno GRU on the NPU\r\n")
+    (results / folder_of(WRITTEN[4]) / "error.txt").write_text("\n")
+    report = judged(in_process, corpus, results)
+    assert sorted(sorted(cause["cases"]) for cause in report["causes"]) == [[NODE], sorted([GRU, RELU, TWINS])]
+    assert [r["message"] for r in report["results"] if r["case"] == NODE] == ["no GRU on the NPU"]
+
+
+def test_an_error_beside_the_data_sets_is_that_of_the_step_which_has_no_results(in_process, corpus, tmp_path):
+    results = perfect(corpus, tmp_path / "results")
+    shutil.rmtree(results / FOLDER)
+    shutil.rmtree(results / folder_of(RELU) / "test_data_set_1")
+    for case in (GRU, RELU, NODE):
+        (results / folder_of(case)).mkdir(exist_ok=True)
+        (results / folder_of(case) / "error.txt").write_text("out of SRAM")
+    failures = {r["case"]: r["failure"] for r in judged(in_process, corpus, results)["results"] if r["failure"]}
+    assert {case: (each["text"], each["step"]) for case, each in failures.items()} == {
+        GRU: ("out of SRAM", 1),
+        RELU: ("out of SRAM", 3),
+        NODE: ("out of SRAM", 3),
+    }
 
 
 def rewrite(corpus, change):
@@ -191,7 +274,7 @@ ENDS = st.none() | st.integers(0, 200)
 
 @seed(0)
 @SEEDED
-@given(name=st.sampled_from(["exact.npy", "output_1.pb"]), edits=EDITS, end=ENDS)
+@given(name=st.sampled_from(["remainder.npy", "output_1.pb"]), edits=EDITS, end=ENDS)
 def test_any_tensor_file_is_read_or_refused(original, tmp_path, name, edits, end):
     data = (original / FOLDER / "test_data_set_0" / name).read_bytes()
     (tmp_path / name).write_bytes(spoiled(data, [(place % 128, byte) for place, byte in edits], end))
@@ -209,7 +292,7 @@ def test_any_manifest_is_read_or_refused(original, corpus, edits, end):
     try:
         for entry in Manifest.read(corpus).cases:
             verify(corpus, entry)
-            assert Script.read(corpus / folder_of(entry.case) / SCRIPT).calls
+            assert all(Script.read(corpus / folder / SCRIPT).calls for folder in entry.folders)
     except UsageError as error:
         assert str(corpus) in str(error)
 

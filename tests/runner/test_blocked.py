@@ -131,8 +131,8 @@ def test_nothing_of_the_vendors_goes_with_a_control():
     ],
     ids=lambda value: value.rpartition(":")[2] if isinstance(value, str) else "",
 )
-def test_real_verdicts(verdict, target, case, expected, words):
-    result = verdict(case, target)
+def test_real_verdicts_on_what_stock_pytorch_makes(isolator, target, case, expected, words):
+    result = isolator.run(jobs(case, target)[0].but(repair=None))
     assert result.verdict == expected and all(word in result.message for word in words), result.message
 
 
@@ -150,7 +150,8 @@ def test_a_timeout_counts_where_pytorch_fails_too(isolator):
 
 
 def test_a_length_that_the_exporter_froze_blocks_only_a_target_that_gets_that_far(verdict):
-    assert verdict("rnn/dynamic/length-gru", adapter("runtime")).verdict == "blocked"
+    unblocked = verdict("rnn/dynamic/length-gru", adapter("runtime"))
+    assert (unblocked.verdict, unblocked.repaired) == ("pass", True)
     cannot_load = verdict("rnn/dynamic/length-gru", bad("cannot_load_dynamo"))
     assert (cannot_load.verdict, cannot_load.stage) == ("error", "lower")
 
@@ -161,5 +162,6 @@ def test_a_third_partys_shim_that_breaks_export_blocks_nothing(verdict):
 
 
 def test_a_run_of_blocked_cases_exits_2(in_process):
-    status, output = in_process("run", "--target", adapter("runtime_legacy"), "--case", PADDING, "-n", 0)
+    case = "rnn/values/lstmp-uni-l1-f32"  # which the legacy exporter refuses under the shims too
+    status, output = in_process("run", "--target", adapter("runtime_legacy"), "--case", case, "-n", 0)
     assert status == 2 and "Nothing was learned" in output and "as expected" not in output
