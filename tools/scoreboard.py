@@ -11,6 +11,7 @@ was stopped goes on.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -98,7 +99,7 @@ def confirmed(cause: Cause, folder: Path, deadline: float) -> bool | None:
             return None
         shutil.rmtree(out, ignore_errors=True)
         words = ["repro", "--target", cause.target, "--case", cause.smallest, "--out", str(out)]
-        if (status := run_child([*COMMAND, *words], timeout=seconds).status) is None:
+        if (status := run_child([*COMMAND, *words], env=os.environ, timeout=seconds).status) is None:
             return None
         write_atomically(answer, str(status == 0))
     return answer.read_text() == "True"

@@ -92,6 +92,7 @@ def test_nothing_is_stored_twice(original):
     assert [entry.case for entry in Manifest.read(original).cases if entry.repaired] == [PADDING]
 
 
+@pytest.mark.long
 def test_a_case_is_added_to_an_earlier_corpus(corpus):
     before = Manifest.read(corpus)
     after = Manifest.read(write(corpus, "--exporter=legacy", "--resume", f"--case={GRU}", "--case=rnn/cells/loop-gru"))
