@@ -55,12 +55,16 @@ def test_linear_in_modules(case, target):
 
 @cases(each_kind(main=["tanh", "gru", "lstm"], **SMALL), needs=Need.DYNAMO)
 def test_unrolling(case, target):
-    """The ATen graph that a back end gets from AOTAutograd does not grow with the length."""
+    """The ATen graph that the target's back end gets from AOTAutograd does not grow with the length."""
     sizes = []
+
+    def measure(graph, inputs):
+        sizes.append(len(compat.lowered(graph, inputs, target.target.backend).graph.nodes))
+
     for length in (2, 4):
         torch.compiler.reset()
         model, compiler = case.model(), target.compiler()
-        compiler.recorder.on_graph = lambda graph, inputs: sizes.append(len(compat.lowered(graph, inputs).graph.nodes))
+        compiler.recorder.on_graph = measure
         check_call(compiler(model), Oracle(model), case.inputs(length=length))
         require_graphs(compiler, 1, "one call")
         target.demand_evidence()

@@ -187,3 +187,18 @@ def test_a_saved_program_that_packs_goes_to_onnx_later(tmp_path):
         torch.onnx.export(program, (), path, verbose=False)
     found = load_in_onnx_runtime(path)(*(tensor.numpy() for tensor in other))
     torch.testing.assert_close([torch.as_tensor(result) for result in found], leaves(model(*other)))
+
+
+@pytest.mark.parametrize(("backend", "grows"), [("aot_eager", False), (lambda graph, inputs: graph, True)])
+@torch.no_grad()
+def test_the_requirement_on_unrolling_sees_what_that_back_end_would_get(backend, grows):
+    sizes, rnn = [], nn.RNN(2, 2)
+
+    def measure(graph, inputs):
+        sizes.append(len(compat.lowered(graph, inputs, backend).graph.nodes))
+        return graph
+
+    with shims.applied("all"):
+        for length in (2, 3):
+            torch.compile(rnn, backend=measure, dynamic=False)(torch.zeros(length, 2, 2))
+    assert (sizes[1] > sizes[0]) == grows

@@ -225,8 +225,12 @@ def traced_steps() -> Iterator[Counter[str]]:
         yield steps
 
 
-def lowered(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule:
-    """A Dynamo graph as AOTAutograd hands it to a back end: in ATen operators, with the RNN decomposed."""
+def lowered(graph: GraphModule, inputs: Sequence[Any], backend: object) -> GraphModule:
+    """A Dynamo graph as AOTAutograd hands it to this back end, with the RNN decomposed.
+
+    The shims give their own operators to Inductor and `aot_eager` alone, so `aot_eager` stands in for no other.
+    """
+    from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import aot_eager
 
     found: list[GraphModule] = []
@@ -235,5 +239,8 @@ def lowered(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule:
         found.append(module)
         return module
 
-    aot_eager(graph, list(inputs), fw_compiler=keep)
+    if backend in ("inductor", "aot_eager"):
+        aot_eager(graph, list(inputs), fw_compiler=keep)
+    else:
+        aot_autograd(fw_compiler=keep)(graph, list(inputs))
     return found[0]
