@@ -19,7 +19,7 @@ COMPILE_NEEDS = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE)
 TRACE_NEEDS = Need.DYNAMIC | Need.PYTHON | Need.ARITHMETIC
 EXPORT_NEEDS = TRACE_NEEDS | Need.TRAINING | Need.MUTATION | Need.STRIDES | Need.BRANCHES | Need.QUANTIZED
 # The legacy exporter traces, and so takes one branch for good.
-ONNX_NEEDS = {"legacy": TRACE_NEEDS | Need.ONNX_FILE | Need.QUANTIZED}
+ONNX_NEEDS = {"legacy": TRACE_NEEDS | Need.ONNX_FILE | Need.STREAMING | Need.QUANTIZED}
 ONNX_NEEDS["dynamo"] = ONNX_NEEDS["legacy"] | Need.BRANCHES
 KERNEL_NEEDS = Need.DYNAMIC | Need.MUTATION | Need.STRIDES | Need.PYTHON | Need.BRANCHES | Need.LIVE
 TORCHSCRIPT_NEEDS = {"trace": TRACE_NEEDS | Need.QUANTIZED, "script": Need.DYNAMIC | Need.QUANTIZED}

@@ -23,6 +23,7 @@ class Need(Flag):
     ONNX_FILE = auto()  # an ONNX file that was built by hand, with no model
     ARITHMETIC = auto()  # a recurrence that calls no RNN operator, so that a bare kernel has no part in it
     QUANTIZED = auto()  # a model that a quantizer has rewritten, whose results in eager are the truth
+    STREAMING = auto()  # a state that a module keeps, even in a plain attribute, and that a file takes and gives back
 
 
 class Tier(IntEnum):

@@ -30,6 +30,7 @@ from conformance.harness.system.processes import interruptible
 _WATCHES = {
     "refusals": "it needs a runtime to refuse bad inputs",
     "memory": "it watches the memory that a runtime uses",
+    "state": "each call is fed the state that the last one gave",
     "isolation": "it compares only a part of a result",
 }
 _CHANGING = re.compile(rf"0x[0-9a-f]{{6,}}|{re.escape(tempfile.gettempdir())}\S*")
