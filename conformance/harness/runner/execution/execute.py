@@ -29,6 +29,7 @@ from conformance.harness.usermodel.cases import model_case
 from conformance.harness.usermodel.culprit import CulpritSearch
 from conformance.harness.usermodel.examine import examine, without_rnns
 from conformance.harness.usermodel.saving import save_flat_model
+from conformance.harness.usermodel.shipping import ship
 from conformance.harness.usermodel.user_model import load
 
 
@@ -70,6 +71,9 @@ def _run(job: Job) -> tuple[float, int] | None:
         if isinstance(task, Ask) and task.do == "culprit":
             if culprit := CulpritSearch(case, target).culprit():  # or else the file stays absent
                 Path(task.answer).write_text(culprit.model_dump_json(), encoding="utf-8")
+            return None
+        if isinstance(task, Ask) and task.do in ("second-export", "save"):
+            ship(case, target, Path(task.answer), save=task.do == "save")
             return None
         call_requirement(case, subject, setup.vendor)
         require_evidence(lost_provider)

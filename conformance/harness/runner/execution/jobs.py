@@ -54,9 +54,12 @@ class Replay(BaseModel):
 
 
 class Ask(BaseModel):
-    """Find out about a user's model. Its facts or its culprit go into the file `answer`."""
+    """Find out about a user's model. Its facts or its culprit go into the file `answer`.
 
-    do: Literal["facts", "culprit", "without-rnns"]
+    For a second export, and for one that is saved, `answer` is a folder.
+    """
+
+    do: Literal["facts", "culprit", "without-rnns", "second-export", "save"]
     answer: str = ""
 
 

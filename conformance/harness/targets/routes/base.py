@@ -39,7 +39,8 @@ class Size(str):
 
     def dim(self) -> Any:
         if self.hint:
-            return getattr(torch.export.Dim, self.hint)
+            hint = getattr(torch.export.Dim, self.hint)
+            return hint(min=self.low, max=self.high) if self.low or self.high else hint
         dim: Any = torch.export.Dim(self.root, min=self.low, max=self.high)
         return dim if (self.scale, self.offset) == (1, 0) else self.scale * dim + self.offset
 
