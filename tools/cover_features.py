@@ -62,12 +62,7 @@ _LOOP: Axes = {
 }
 _LOOP = {**_LOOP, "module": ("cell",), "layout": _LAYOUTS, "state": ("given", "absent", "learned")}
 _SPELLED, _LONGER = ["recurrence", *SPELLING, "type"], {"length": 9}
-_UPDATED: Axes = {
-    **_NETWORK,
-    "type": ("tanh", "gru", "lstm", "lstmp"),
-    "drops": AXES["drops"],
-    "before": ("none", "linear"),
-}
+_UPDATED: Axes = {**_NETWORK, "type": ("tanh", "gru", "lstm", "lstmp"), "drops": AXES["drops"]}
 
 FAMILIES = {
     # A rewrite may need its operator to be the only reader of a result, or go wrong only if it is not.
@@ -110,7 +105,7 @@ FAMILIES = {
     "updates": [
         Family(
             {**_UPDATED, "autocast": (True,), "derivative": TRAINS, "script": ("epochs",)},
-            ["type direction", "type derivative", "drops derivative", "before"],
+            ["type direction", "type derivative", "drops derivative"],
         ),
         Family({**_UPDATED, "drops": ("none",), "autocast": (True,), "script": ("reloaded",)}, ["type", "direction"]),
         Family(

@@ -63,6 +63,11 @@ def test_the_axes_are_those_of_the_model(topic):
         with pytest.raises(EagerTrace) as seen, torch.set_grad_enabled(Need.GRADIENTS in case.needs):
             case.requirement(case, Spy(Eager()), **case.arguments)
         found = axes_of(seen.value.args[0])
+        if case.axes.get("recurrence") == "attention":  # its cell takes a context too
+            found["input_size"] -= found["hidden_size"]
+        if Need.ARITHMETIC in case.needs:  # its type is that of the gates which it writes out
+            assert found == {"type": None}, case.id
+            continue
         assert {name: case.axes.get(name) for name in found} == found, case.id
 
 

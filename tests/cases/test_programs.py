@@ -29,7 +29,7 @@ from conformance.harness.targets.subject import Subject
 from tests.conftest import ROOT, adapter
 from tests.support.here import result_here
 from tests.support.honest_kernels import HONEST_KERNELS
-from tools.cover_programs import KINDS, STRENGTH
+from tools.cover_programs import COVERED, KINDS, STRENGTH
 from tools.covering import missing
 
 ROWS = [Recipe.parse(line.label).row for line in read_cover()]
@@ -51,7 +51,7 @@ def programs_of(target, level="standard"):
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_three_features_meet_within_each_kind_of_route(kind):
     valid = KINDS[kind][0]
-    assert not missing(filter(valid, ROWS), AXES, STRENGTH, valid)
+    assert not missing(filter(valid, ROWS), COVERED, STRENGTH, valid)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_any_three_features_meet_within_each_kind_of_route(kind):
 )
 def test_a_target_gets_the_whole_cover_of_its_kind_and_no_more(target, kind):
     owed = {f"rnn/programs/{Recipe.of(row).label}" for row in ROWS if KINDS[kind][0](row)}
-    jobs = programs_of(target)
+    jobs = [job for job in programs_of(target) if job.axes["requirement"] == "programs"]
     assert {job.case for job in jobs} == owed and all(job.scored for job in jobs)
 
 
@@ -114,6 +114,10 @@ def test_any_program_passes_on_eager_and_its_listing_runs(recipe):
         ("gru-bi-l1-f32-cell", "a cell is one layer"),
         ("gru-uni-l1-f32-sorted-unsorted", "contradicts"),
         ("gru-uni-l1-f32-dynamic-sorted", "it is spelled gru-uni-l1-f32-sorted-dynamic"),
+        ("gru-uni-l1-f32-cell-indexed", "only a hand-written recurrence has a spelling"),
+        ("gru-uni-l1-f32-cell-layernorm", "a LayerNorm cell is an LSTM's"),
+        ("gru-uni-l1-f32-cell-stepped-written", "takes an index"),
+        ("tanh-uni-l1-f32-retentive", "the gate that forgets"),
         ("gru-uni-l1-f32-dobb", "makes no call"),
         ("gru-uni-l1-f32-do" + "l" * 25, "is not an option"),
         ("gru-uni-l1-f32-t99999999999", "limit"),

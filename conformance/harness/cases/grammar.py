@@ -168,9 +168,9 @@ _LASTING_RULES: list[_Rule] = [
         input=("dense",),
         shapes=("static",),
         values=("normal", "zeros"),
-        before=("none", "linear"),
+        before=("none",),
         structure=("single",),
-        after=("none", "final", "head"),
+        after=("none", "final"),
         derivative=_BACKWARD,
     ),
 ]
