@@ -3,7 +3,8 @@
 import torch
 from torch import nn
 
-from conformance.kit import Need, Oracle, cases, check_call, check_values, each_kind, leaves, skip
+from conformance.harness.targets import quantizers
+from conformance.kit import Need, Oracle, cases, check_call, check_values, each_kind, leaves
 
 
 class Autocast(nn.Module):
@@ -28,13 +29,7 @@ def test_autocast(case, target):
 @cases(each_kind(kinds=["gru", "lstm"], bidirectional=True), axes={"quantized": True})
 def test_quantized(case, target):
     """A dynamically quantized RNN is right to the precision of 8 bits, which is also bfloat16's."""
-    try:
-        from torch.ao.quantization import quantize_dynamic
-    except ImportError as error:
-        raise skip("this torch has no torch.ao.quantization.quantize_dynamic") from error
-    if case.device != "cpu" or torch.backends.quantized.engine == "none":
-        raise skip("dynamic quantization needs a CPU with a quantized engine")
     model = case.model()
-    oracle = Oracle(model, precision=torch.bfloat16)
-    quantized = quantize_dynamic(model, {nn.GRU, nn.LSTM}, dtype=torch.qint8)
-    check_call(target.build(quantized, case.inputs()), oracle, case.inputs())
+    oracle, quantized = Oracle(model, precision=torch.bfloat16), quantizers.dynamic(case, model)
+    with quantizers.in_any_form(target):
+        check_call(target.build(quantized, case.inputs()), oracle, case.inputs())
