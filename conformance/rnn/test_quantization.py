@@ -40,6 +40,10 @@ class Flat(Holder):
         return tuple(leaves(self.rnn(x)))
 
 
+def named(suffix, group):
+    return [case.but(name=f"{case.name}-{suffix}") for case in group]
+
+
 def demanding(model, rows=False):
     """The input weights lean to one sign. With `rows`, they differ in size from row to row."""
     with torch.no_grad():
@@ -119,7 +123,7 @@ def test_reach_pt2e(case, target, form):
 
 
 @cases(
-    [case.but(name=f"{case.name}-dynamic") for case in each_kind(main=KINDS, given_state=False)],
+    named("dynamic", each_kind(main=KINDS, given_state=False)),
     needs=Need.ONNX_GRAPH,
     axes={"quantized": "onnxruntime"},
 )
@@ -195,7 +199,7 @@ def test_static(case, target):
 
 
 @cases(
-    each_kind(main=["lstm"], variants=["relu"], given_state=False, **WIDE),
+    named("decomposed", each_kind(main=["lstm"], variants=["relu"], given_state=False, **WIDE)),
     needs=Need.QUANTIZED,
     axes={"quantized": "pt2e"},
 )
