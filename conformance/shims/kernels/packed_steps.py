@@ -85,6 +85,9 @@ def packed_layer(
     data, states, weights = tensors[0], tensors[1 : 1 + count], tensors[1 + count :]
     batch, each, length = states[0].shape[1], len(weights) // (1 + bidirectional), _unrolled_length(batch_sizes)
     torch.ops.aten._assert_async.msg(batch_sizes[0] == batch, "The hidden state's batch size is not the input's")
+    if isinstance(fixed := padded_sizes(batch_sizes)[1], int):  # Dynamo refuses a `scan` that is given a symbol
+        torch._check(batch == fixed)
+        batch = fixed
     loop = unrolled_layer if length else scan_layer
     running = _running(batch_sizes, length or batch_sizes.shape[0], batch)
     x, mask, places = _scatter(data, running, 0.0), running.unsqueeze(2).to(data.device), _places(running)
