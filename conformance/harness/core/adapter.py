@@ -15,7 +15,7 @@ from conformance.harness.core.verdicts import Stage
 
 Run = Callable[..., Any]
 DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-COMPILE_NEEDS = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE)
+COMPILE_NEEDS = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE | Need.STREAMING)
 TRACE_NEEDS = Need.DYNAMIC | Need.PYTHON | Need.ARITHMETIC
 EXPORT_NEEDS = TRACE_NEEDS | Need.TRAINING | Need.MUTATION | Need.STRIDES | Need.BRANCHES | Need.QUANTIZED
 # The legacy exporter traces, and so takes one branch for good.

@@ -152,19 +152,24 @@ class Player:
 class OnArrays:
     """A runtime that takes and gives NumPy arrays, as a player calls it."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, states: int = 0) -> None:
+        self._run, self._states = run, states
+        self._state: list[Any] = []
 
     @classmethod
     def load(cls, adapter: Adapter, step: Load, options: Mapping[str, Any]) -> "OnArrays":
         assert adapter.route
         with in_target(Stage.LOWER):
             options = {**adapter.options, **options}
-            return cls(load_file(adapter.route.function, Path(step.artifact), options, lambda: step.example))
+            return cls(
+                load_file(adapter.route.function, Path(step.artifact), options, lambda: step.example), step.states
+            )
 
     def call(self, step: Call) -> Flat:
         """Memory is shared, so that a runtime which reuses a buffer is seen to."""
-        results = leaves(self._run(*step.inputs))
+        results = leaves(self._run(*step.inputs[: len(step.inputs) - len(self._state)], *self._state))
+        if self._states:
+            results, self._state = results[: -self._states], list(map(np.array, results[-self._states :]))
         return Flat(
             np.require(each, requirements=["W", "E"]) if hasattr(each, "__array__") else each for each in results
         )

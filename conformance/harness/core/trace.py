@@ -20,6 +20,8 @@ class Load:
     grad: bool = False
     #: For a case that chooses how `torch.compile` is called. Such a module is compiled by its first call.
     settings: Mapping[str, bool] | None = None
+    #: How many of an ONNX file's last inputs and outputs are a kept state. Each saved call has its first value.
+    states: int = 0
 
 
 @dataclass

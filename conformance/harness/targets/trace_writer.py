@@ -44,7 +44,7 @@ class TraceWriter:
         artifact, number = step.artifact, f"_{place}" if place else ""
         if isinstance(artifact, OnnxFile):
             files = [Path(shutil.copy(artifact.path, self._folder / f"model{number}.onnx"))]
-            step = replace(step, example=artifact.feeds(artifact.example))
+            step = replace(step, example=artifact.feeds(artifact.example), states=len(artifact.state))
         elif isinstance(artifact, Exported):
             torch.export.save(artifact.program, (files := [self._folder / f"program{number}.pt2"])[0])
         else:
