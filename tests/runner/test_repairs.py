@@ -1,5 +1,7 @@
 """A vendor is also asked about what stock PyTorch cannot hand it, and is never charged for a shim."""
 
+import re
+
 import pytest
 import torch
 
@@ -9,9 +11,10 @@ from conformance.harness.runner.execution.repairs import decide, deciding_job
 from conformance.harness.targets.routes.forms import Handed
 from conformance.harness.targets.routes.profiling import arithmetic
 from conformance.shims.kernels import packed_ops
-from tests.conftest import adapter
+from tests.conftest import ROOT, adapter
 from tests.runner.test_blocked import JOB, attempt
-from tests.support.here import jobs
+from tests.support.aten_vendors import RECEIVED
+from tests.support.here import jobs, result_here
 
 RELU, PADDING = "rnn/values/relu-uni-l1-f32", "rnn/packed/padding-value-gru"
 NATIVE, UNROLLED = Handed.of(["RNN"], False, ["RNN"]), Handed.of([], True, ["RNN"])
@@ -129,3 +132,12 @@ def test_counting_lengths_is_no_arithmetic_of_an_rnn():
     assert not arithmetic(lambda: (packed_ops.lengths_of(sizes, 3), (sizes[:, None] > sizes).sum(0).sub(1)))[1]
     work = arithmetic(lambda: (x * sizes, x.sum(), sizes[None] @ sizes[:, None]))[1]
     assert {name for _, name in work} == {"aten::mul", "aten::sum", "aten::matmul"}
+
+
+@pytest.mark.parametrize("name", ["exported", "compiled"])
+def test_a_right_kernel_for_packed_input_passes_on_the_operators_that_the_docs_list(name):
+    RECEIVED.clear()
+    result = result_here("rnn/packed/unsorted-lstm", f"tests.support.aten_vendors:{name}", shims=["all"])
+    assert (result.verdict, result.form, result.repaired) == ("pass", "native", True), result.message
+    listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "targets.md").read_text()))
+    assert {"lstm", "sort"} <= {each.partition(".")[0] for each in RECEIVED} <= listed
