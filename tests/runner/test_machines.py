@@ -60,7 +60,7 @@ def test_compile_targets_pass_beside_a_gpu_and_are_still_forked(machine):
 
 
 def test_the_vendors_case_loads_device_plug_ins_and_its_control_does_not(machine):
-    result, events = machine[1](jobs("guards/capture/default-gru", adapter("forwards"))[0])
+    result, events = machine[1](jobs("guards/capture/default-gru", adapter("forwards"))[0].but(repair=None))
     assert (result.verdict, events) == ("blocked", ["plug-in"])
 
 
