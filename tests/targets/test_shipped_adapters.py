@@ -19,6 +19,7 @@ SHIPPED = [name for name, reference in by_name().items() if reference.startswith
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 # A runtime's own refusal of a dtype, in its words.
 REFUSALS = {
+    ("mnn", torch.bfloat16): "the module gave no results",
     ("onnxruntime", torch.bfloat16): "Could not find an implementation for",
     ("tract", torch.bfloat16): "Unknown DatumType Bfloat16",
     ("tract-legacy", torch.bfloat16): "Unknown DatumType Bfloat16",
