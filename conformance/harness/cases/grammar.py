@@ -149,6 +149,10 @@ _EDGE_RULES: list[_Rule] = [
     ("it returns the states already", {"returns": AXES["returns"][1:], "after": ("none", "residual", "final")}),
 ]
 _LASTING_RULES: list[_Rule] = [
+    (
+        "autocast adds up a weight's gradient in bfloat16, which leaves a long sum few digits",
+        {"autocast": (True,), "size": ("long", "crowded"), "derivative": TRAINS},
+    ),
     *_only(
         "a long memory is a raised bias of the gate that forgets, in a plain network",
         {"weights": ("retentive",)},

@@ -38,9 +38,7 @@ def recipes(
     row: dict[str, Any] = {}
     for name in sorted(AXES, key=lambda name: (name not in limited, name not in _NARROWING)):
         options = limited.get(name, _CHOICES[name])
-        options = [
-            value for value in options if needs_of(more := {**row, name: value}) in route and not objection(more)
-        ]
+        options = [value for value in options if _may_be_drawn({**row, name: value}, route)]
         if not options:
             reject()
         # Half of the draws are plain, or nearly every program would hold some feature that ends it early.
@@ -53,6 +51,12 @@ def recipes(
         actions = "l" + "".join(draw(st.lists(st.sampled_from(ACTIONS), min_size=1, max_size=_LONGEST_SCRIPT)))
     recipe = Recipe.of(row, actions, **sizes)
     return reject() if objection(recipe.row) or recipe.steps > most_steps else recipe
+
+
+def _may_be_drawn(row: dict[str, Any], route: Need) -> bool:
+    """Over a few steps, a long memory shows no more than the rounding of a gate that is nearly 1."""
+    brief_memory = row.get("weights") == "retentive" and row.get("size", "long") != "long"
+    return not brief_memory and needs_of(row) in route and not objection(row)
 
 
 @st.composite
