@@ -145,19 +145,19 @@ def test_a_diagnosis_is_never_a_guess():
 
 def test_every_case_is_listed_with_its_profile():
     """If not, run python -m tools.freeze_edition."""
-    assert {n: (editions.FOLDER / f"{n}.txt").read_text().splitlines() for n in (1, 2)} == lists()
+    assert {n: (editions.FOLDER / f"{n}.txt").read_text().splitlines() for n in (1, 2, 3)} == lists()
     assert {entry.profile for entry in editions.listed().values()} == {*PROFILES, None}
 
 
 @pytest.mark.parametrize("profile", [PLAIN, "float16", "bfloat16", "float64"])
 def test_every_vendors_route_can_take_all_of_a_dtypes_profile(profile):
-    assert all(catalog()[case].needs in Need.PYTHON for group in requirements_of(profile, 2) for case in group)
+    assert all(catalog()[case].needs in Need.PYTHON for group in requirements_of(profile, 3) for case in group)
 
 
 def test_a_float32_runtime_is_given_its_profile_and_can_run_all_of_it():
     settings = Settings.parse(target=["tests.support.runtimes:narrow"], profile=["Float32 inference"])
     jobs = select_jobs(settings, choose_targets(settings))
-    assert sorted(job.case for job in jobs) == sorted(itertools.chain(*requirements_of(PLAIN, 2)))
+    assert sorted(job.case for job in jobs) == sorted(itertools.chain(*requirements_of(PLAIN, 3)))
     assert not any(job.static_result() for job in jobs)
 
 
