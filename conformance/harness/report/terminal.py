@@ -71,14 +71,17 @@ def print_summary(console: Console, report: Report, *, differences: bool = True)
     different = [result for result in report.results if result.differs]
     # A run of one case is somebody following a rerun command, who wants the message even for a known failure.
     alone = [result for result in report.results if result.message] if len(report.results) == 1 else []
-    new = [result for result in report.results if result.new]
+    new = [result for result in report.results if result.new and result.verdict != Verdict.PASS]
     for result in (new + different or alone) if differences else []:
         console.print("\n" + explain(report, result), soft_wrap=True)
     tally = Counter(result.verdict for result in report.results)
     counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict])
     console.print(f"\n{len(report.results)} verdicts: {counts or 'none'}.")
     if new:
-        console.print(f"Failures of cases that are newer than the baseline: {len(new)}. They do not fail the run.")
+        what = "cases or artifacts" if any(result.repaired for result in new) else "cases"
+        console.print(f"Failures of {what} that are newer than the baseline: {len(new)}. They do not fail the run.")
+    if unblocked := sum(result.new and result.verdict == Verdict.PASS for result in report.results):
+        console.print(f"Blocked in the baseline, and passing on a repaired artifact: {unblocked}.")
     for name in report.only_blocked():
         words = f"Nothing was learned about {name}: its cases are blocked, which means that they fail without it too."
         console.print(printable(words), style="bold red")

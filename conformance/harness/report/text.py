@@ -39,7 +39,8 @@ def explain(report: Report, result: Result) -> str:
         label = "known" if known_reason(result) or not result.differs else label
         lines.append(f"{label}: {expected.reason} {expected.link or ''}".rstrip())
     if result.new:
-        lines.append("new: the baseline is of an earlier edition than this case; --update-baseline records it")
+        what = "this repaired artifact" if result.repaired else "this case"
+        lines.append(f"new: the baseline is of an earlier edition than {what}; --update-baseline records it")
     lines.append(f"rerun: {report.rerun_command(result)}")
     return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
 
