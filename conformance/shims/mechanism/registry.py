@@ -13,7 +13,8 @@ from conformance.harness.system.loading import advertised, load_object
 from conformance.shims.mechanism.shim import Shim
 
 ENTRY_POINTS = "rnn_conformance.shims"
-BUILTIN = sorted(file.stem.replace("_", "-") for file in Path(__file__).parent.parent.glob("[!_]*.py"))
+_FILES = sorted(file.stem for file in Path(__file__).parent.parent.glob("[!_]*.py"))
+BUILTIN = [name.replace("_", "-") for name in sorted([*_FILES, "python_loops"])]
 ALIASES = {"rolled": ["loop", "autocast", "inductor-loops", "glue"]}  # all that keeps an RNN one loop
 _entered: list[Shim] = []
 

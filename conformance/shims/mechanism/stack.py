@@ -73,6 +73,7 @@ def _fingerprint(shim: Shim) -> str:
     """Changes when the code of a shim does. Ours share their kernels, so those count too."""
     files = sorted(Path(__file__).parent.parent.glob("kernels/*.py"))
     with suppress(TypeError):
-        files.append(Path(inspect.getfile(inspect.unwrap(shim.patch))))
+        own = Path(inspect.getfile(inspect.unwrap(shim.patch)))
+        files += sorted(own.parent.glob("*.py")) if own.name == "__init__.py" else [own]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()
     return f"+{shim.name}.{digest[:12]}"

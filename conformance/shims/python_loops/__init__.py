@@ -1,0 +1,31 @@
+"""Fault: a Python loop over a dynamic size fixes that size, and the graph grows with every turn.
+
+Cause: `range`, `unbind` and the like need a number, so tracing takes the example's, and records each turn.
+Fix: trace one turn with a symbol for its index, and make a `scan` of it. That turn stands for all later ones if nothing
+was decided by the index, and nothing but tensors changed. Any other loop is left to stock PyTorch, and if the trace
+then fails, the error says where and why. As in `loop`, an export fixes a length of `Dim.AUTO`.
+
+    rolling                   drives a loop, and proves that a turn stands for the rest, by `index` and `state`
+    turn, scanning            make a functional graph of that turn, and a scan of the graph
+    sequences                 ranges and lists of a dynamic length
+    in_dynamo, in_export      the two tracers. The second runs real Python: see `shadows`, `stand_ins`, `python_objects`
+"""
+
+from contextlib import AbstractContextManager
+
+from conformance.shims import Claim, Shim
+from conformance.shims.mechanism.patching import together
+from conformance.shims.python_loops import in_dynamo, in_export
+
+
+def patch() -> AbstractContextManager[None]:
+    return together(in_export.patch(), in_dynamo.patch())
+
+
+shim = Shim(
+    name="python-loops",
+    fault="a Python loop over a dynamic size fixes that size, and is unrolled",
+    patch=patch,
+    claims=[Claim("rnn/recurrences/{dynamic,training,size}-*", ["compile", "inductor", "export*", "aoti", "onnx"])],
+    needs=["loop"],
+)

@@ -1,0 +1,281 @@
+"""Rolling in a non-strict export, which runs the model's real Python on fake tensors."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import SymInt, Tensor, nn
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._guards import detect_fake_mode
+from torch.export import _trace
+from torch.fx import GraphModule, Node
+from torch.fx.experimental import proxy_tensor
+from torch.utils import _pytree as pytree
+
+from conformance.shims.kernels.tracing import may_be_fixed
+from conformance.shims.mechanism.patching import attribute, together
+from conformance.shims.python_loops import bytecode, indexing, python_objects, sequences, shadows
+from conformance.shims.python_loops.rolling import turns
+from conformance.shims.python_loops.sequences import Calls, Gathering, Model, misuse
+from conformance.shims.python_loops.stand_ins import (
+    Core,
+    ListStandIn,
+    OtherStandIn,
+    StandIn,
+    TupleStandIn,
+    core_of,
+    real,
+    set_class,
+)
+from conformance.shims.python_loops.state import State, describe_model
+from conformance.shims.python_loops.tracer import (
+    ENDS_EARLY,
+    Left,
+    Place,
+    Tracer,
+    Value,
+    explained,
+    for_any_size,
+    is_users,
+    memory,
+    note,
+)
+
+_FUNCTIONS = sequences.TORCH | {getattr(Tensor, name): name for name in sequences.TENSOR_METHODS}
+_INDEXING: dict[Any, Callable[..., Any]] = {
+    Tensor.__getitem__: indexing.get_item,
+    Tensor.__setitem__: indexing.set_item,
+}
+
+
+def _users_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and not is_users(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame
+
+
+def _place(frame: FrameType) -> Place:
+    return Place(frame.f_code.co_filename, frame.f_lineno)
+
+
+class ExportTracer(Tracer):
+    def __init__(self, recorder: Any, shape_env: Any) -> None:
+        super().__init__(recorder.graph, shape_env)
+        self.recorder, self.lists = recorder, list[Any]()
+
+    def call(self, function: Callable[..., Any], *arguments: Value) -> Value:
+        return for_any_size(function)(*arguments)
+
+    def example(self, value: Value) -> Any:
+        return value
+
+    def takes(self, size: Value) -> bool:
+        """Not `Dim.AUTO`, which stock PyTorch fixes, so that the program has every derivative."""
+        return super().takes(size) and (torch.onnx.is_in_onnx_export() or not may_be_fixed(size))
+
+    def node(self, value: Value) -> Node:
+        if isinstance(value, Tensor) and value not in self.recorder.tensor_tracker:
+            raise Left("it hands on a tensor that is not traced")
+        return self.recorder.unwrap_proxy(value).node
+
+    def value(self, node: Node) -> Value:
+        if node.op == "get_attr" and node not in self._tensors:
+            return operator.attrgetter(str(node.target))(self.recorder.root)
+        return self._tensors.get(node, node.meta.get("val"))
+
+    def begin_turn(self, index: SymInt) -> Value:
+        recorder = self.recorder
+        slots = list(recorder.tensor_tracker.items())
+        self._saved = slots, dict(recorder.symnode_tracker.sym_node_dict), dict(recorder.sympy_expr_tracker)
+        self._tensors = {slot.proxy.node: tensor for tensor, slot in slots}
+        proxy = recorder.create_proxy("call_function", operator.add, (index.node.hint, 0), {})
+        return proxy_tensor.track_tensor_tree(index, proxy, constant=None, tracer=recorder)
+
+    def forget_turn(self) -> None:
+        recorder = self.recorder
+        tables = recorder.tensor_tracker, recorder.symnode_tracker.sym_node_dict, recorder.sympy_expr_tracker
+        for table, saved in zip(tables, self._saved, strict=True):
+            table.clear()
+            table.update(saved)
+
+    def redirect(self, old: Value, new: Value) -> None:
+        if isinstance(old, Tensor) and old is not new:
+            self.recorder.tensor_tracker.pop(old, None)
+            proxy_tensor.track_tensor(old, self.recorder.unwrap_proxy(new), constant=None, tracer=self.recorder)
+
+    def disguise(self, held: Any, model: Any) -> None:
+        if model is None:
+            if isinstance(held, StandIn):
+                held_items = core_of(held).model.items  # type: ignore[union-attr]
+                set_class(held, list)
+                held[:] = held_items
+            return
+        set_class(held, list)
+        held[:] = [Core(self, model)]
+        set_class(held, ListStandIn)
+        self.lists.append(held)
+
+    def writes(self, tensor: Tensor) -> int:
+        """From the graph, since under `inference_mode` a tensor has no version."""
+        count = 0
+        for node in self.graph.nodes:
+            if (schema := getattr(node.target, "_schema", None)) and schema.is_mutable:
+                given = dict(zip((each.name for each in schema.arguments), node.args, strict=False)) | node.kwargs
+                targets = [given.get(each.name) for each in schema.arguments if each.is_write]
+                values = pytree.tree_leaves(
+                    [each.meta.get("val") for each in pytree.tree_leaves([node, targets]) if each]
+                )
+                count += any(isinstance(x, Tensor) and memory(x) == memory(tensor) for x in values)
+        return count
+
+    def leave(self, place: Place, reason: Left) -> None:
+        note(place, reason)
+
+    def abandon(self, place: Place, count: SymInt) -> None:
+        note(place, Left(ENDS_EARLY))
+        int(count)
+
+    def attempt(self, name: str | None, arguments: Any, options: dict[str, Any], stock: Callable[..., Any]) -> Any:
+        """A call that may make or use a stand-in."""
+
+        def model(thing: Any) -> Any:
+            return core_of(thing).model if isinstance(thing, StandIn) and core_of(thing).real is None else thing
+
+        models, result = list(map(model, arguments)), NotImplemented
+        if name:
+            try:
+                result = sequences.attempt(
+                    self, _place(_users_frame()), name, models, {key: model(each) for key, each in options.items()}
+                )
+            except Left as reason:
+                note(_place(_users_frame()), reason)
+        if result is NotImplemented:
+            return stock(*map(real, arguments), **{key: real(each) for key, each in options.items()})
+        if not isinstance(result, Model):
+            return result
+        if models and result is models[0]:
+            return arguments[0]
+        if result.kind is list:
+            self.disguise(held := list[Any](), result)
+            return held
+        return TupleStandIn([Core(self, result)]) if result.kind is tuple else OtherStandIn(Core(self, result))
+
+    def settle(self, stand_in: Any) -> Any:
+        """The real thing."""
+        core = core_of(stand_in)
+        if core.real is None:
+            model, place = core.model, _place(_users_frame())
+            if isinstance(model, Gathering):
+                model.was_settled, items = True, model.items
+            else:
+                note(
+                    place,
+                    Left(misuse(model)),
+                )
+                items = [] if getattr(model, "used", False) else [model.at(at) for at in range(model.length)]
+            if isinstance(stand_in, list):
+                set_class(stand_in, list)
+                stand_in[:] = items
+                return stand_in
+            if model.kind is range:
+                core.real = range(model.at(0), model.at(model.length), int(model.at(1) - model.at(0)))
+            else:
+                core.real = tuple(items) if model.kind is tuple else iter(items)
+        return core.real
+
+    def iterate(self, stand_in: Any, frame: FrameType) -> Iterator[Any]:
+        if frame.f_code is Tensor.__iter__.__code__ and frame.f_back:
+            frame = frame.f_back
+        core, code, place = core_of(stand_in), frame.f_code, _place(frame)
+        this, head = bytecode.current(code, frame.f_lasti)[:2]
+        is_loop = (this.opname, head.opname) == ("GET_ITER", "FOR_ITER") and core.real is None
+        if not (is_loop and (steps := Calls(self, place).steps(core.model)) and self.takes(steps.length)):
+            return iter(real(stand_in))
+        try:
+            bytecode.check_statement(code, head)
+        except Left as reason:
+            note(place, reason)
+            return iter(real(stand_in))
+        steps.used = steps.kind not in (range, list, tuple)
+        shadows.shadow_all(frame.f_globals)
+        live = bytecode.live_names(code, head)
+        return self._looped(
+            turns(self, place, steps, lambda: State(self, python_objects.roots(frame, live), _describe))
+        )
+
+    def _looped(self, values: Iterator[Value]) -> Iterator[Value]:
+        with shadows.numbers_as_ints():
+            yield from values
+
+
+def _describe(thing: Any) -> Any:
+    return describe_model(core_of(thing).model) if issubclass(type(thing), StandIn) else python_objects.describe(thing)
+
+
+def _torch_function(tracer: ExportTracer, stock: Any) -> Any:
+    def handle(mode: Any, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return stock(mode, function, types, arguments, options)
+        if function in _INDEXING and tracer.running and indexing.is_symbolic(arguments[1]):
+            with mode:
+                return _INDEXING[function](*arguments)
+        name = _FUNCTIONS.get(function)
+        if name is None and Core not in types:
+            return stock(mode, function, types, arguments, options)
+        others = tuple(kind for kind in types if kind is not Core)
+        return tracer.attempt(
+            name, arguments, options or {}, lambda *given, **named: stock(mode, function, others, given, named)
+        )
+
+    return handle
+
+
+@contextmanager
+def _rolling(model: nn.Module) -> Iterator[None]:
+    """From the start of the model's `forward` to its end."""
+    tracers: list[ExportTracer] = []
+
+    def begin(*_: Any) -> None:
+        shape_env = detect_fake_mode().shape_env  # type: ignore[union-attr]
+        if shape_env.var_to_range and not tracers:
+            tracers.append(tracer := ExportTracer(proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
+            handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
+            stack.enter_context(attribute(_NonStrictTorchFunctionHandler, "__torch_function__", handler))
+            stack.enter_context(shadows.shadowed(tracer, model))
+
+    def end(_: nn.Module, arguments: Any, results: Any) -> Any:
+        if tracers and any(isinstance(leaf, StandIn) for leaf in pytree.tree_leaves(results)):
+            return pytree.tree_map(real, results)
+        return None
+
+    with ExitStack() as stack:
+        stack.enter_context(model.register_forward_pre_hook(begin, prepend=True))
+        stack.enter_context(model.register_forward_hook(end))
+        stack.enter_context(model.register_forward_hook(lambda *_: tracers[0].finish() if tracers else None))
+        try:
+            yield
+        finally:
+            for held in tracers[0].lists if tracers else ():
+                if isinstance(held, StandIn):
+                    set_class(held, list)
+                    held.clear()
+
+
+def _traced(stock: Any, model: nn.Module, *arguments: Any, **options: Any) -> Any:
+    if isinstance(model, GraphModule | torch.jit.ScriptModule):
+        return stock(model, *arguments, **options)
+    with explained(), _rolling(model):
+        return stock(model, *arguments, **options)
+
+
+def patch() -> AbstractContextManager[None]:
+    return together(
+        attribute(_trace, "_export_to_aten_ir_make_fx", partial(_traced, _trace._export_to_aten_ir_make_fx)),
+        attribute(_trace, "_export", explained()(_trace._export)),
+    )

@@ -1,0 +1,104 @@
+"""What a turn of real Python can reach, described for `State`."""
+
+import gc
+import io
+import logging
+import pickle
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from conformance.shims.python_loops.state import Parts
+from conformance.shims.python_loops.tracer import is_users
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
+_TORCHS_DATA = ("torch.nn.", "torch.distributions.")
+
+
+def roots(frame: FrameType, live: list[str]) -> Parts:
+    variables = frame.f_locals
+    yield from ((name, variables[name]) for name in live if name in variables)
+    yield from _globals(frame.f_code, frame.f_globals, "")
+    yield from ((name, hooks) for name, hooks in vars(nn.modules.module).items() if name.startswith("_global_forward"))
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each)]
+    return list(dict.fromkeys([*code.co_names, *inner]))
+
+
+def _globals(code: CodeType, namespace: dict[str, Any], prefix: str) -> Parts:
+    """Those that the code names, also in the modules that it names or imports."""
+    names, seen = _names(code), {id(torch), id(sys)}
+    spaces = [(prefix, namespace), (prefix, {name: sys.modules[name] for name in names if name in sys.modules})]
+    for path, space in spaces:
+        for name in space if "globals" in names and space is namespace else filter(space.__contains__, names):
+            if not issubclass(type(space[name]), ModuleType):
+                yield path + name, space[name]
+            elif id(space[name]) not in seen:
+                seen.add(id(space[name]))
+                spaces.append((f"{path}{name}.", object.__getattribute__(space[name], "__dict__")))
+
+
+def _attributes(thing: Any) -> Parts:
+    with suppress(AttributeError):
+        for name, value in list(object.__getattribute__(thing, "__dict__").items()):
+            if name in ("_modules", "_parameters", "_buffers") and isinstance(value, dict):
+                yield from ((f".{key}", each) for key, each in value.items())
+            elif name not in ("__builtins__", "__slotnames__"):
+                yield f".{name}", value
+
+
+def _hidden(thing: Any) -> Any:
+    """The state that C code keeps, such as an array's numbers or an iterator's position."""
+    try:
+        return pickle.dumps(thing)
+    except Exception:
+        return object() if isinstance(thing, Iterator) else None  # which equals no other
+
+
+def describe(thing: Any) -> tuple[Any, Parts | None]:
+    kind = type(thing)
+    if issubclass(kind, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
+        return thing, None
+    if kind in _PLAIN:
+        return (kind, repr(thing)), ()
+    if issubclass(kind, list | tuple):
+        return kind, [*((f"[{at}]", item) for at, item in enumerate(thing)), *_attributes(thing)]
+    if issubclass(kind, dict):
+        return (kind, len(thing)), [*((f"[{_key(key)}]", item) for key, item in dict.items(thing)), *_attributes(thing)]
+    if kind is FunctionType and thing.__globals__.get("__package__") == __package__:
+        return id(thing), ()
+    if kind is FunctionType:
+        cells = [*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__]
+        own = _globals(thing.__code__, thing.__globals__, ": ") if is_users(thing.__globals__.get("__name__")) else ()
+        return thing.__code__, [*(("", cell) for cell in cells), *own, *_attributes(thing)]
+    if issubclass(kind, type):
+        bases = [("", base) for base in thing.__bases__]
+        return id(thing), [*_attributes(thing), *bases] if is_users(thing.__module__) else ()
+    if issubclass(kind, ModuleType):
+        return id(thing), _attributes(thing) if is_users(thing.__name__) else ()
+    module = str(kind.__module__)
+    is_tool = module.startswith(("torch.", "sympy.", str(__package__))) and not module.startswith(_TORCHS_DATA)
+    if issubclass(kind, logging.Logger | io.IOBase | CodeType | FrameType) or (
+        is_tool and not issubclass(kind, nn.Module)
+    ):
+        return id(thing), ()
+    if kind.__dictoffset__ and not hasattr(kind, "__slots__") and kind.__new__ is object.__new__:
+        return kind, [*_attributes(thing), ("", kind)]
+    attributes = list(_attributes(thing))  # first, since that changes what `gc` finds
+    parts = [*attributes, *(("", part) for part in gc.get_referents(thing) if not isinstance(part, ModuleType))]
+    has_state = (
+        isinstance(thing, Iterator | random.Random) or module.startswith(("numpy", "array")) or kind is bytearray
+    )
+    return (kind, len(parts), _hidden(thing) if has_state else None), parts
+
+
+def _key(key: Any) -> str:
+    return repr(key) if type(key) in (*_PLAIN, tuple) else f"<{type(key).__name__} {id(key)}>"

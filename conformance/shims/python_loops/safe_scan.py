@@ -1,0 +1,105 @@
+"""PyTorch's `scan`, in a form that keeps clear of its faults. A saved program meets them where no shim is on.
+
+- Its backward pass needs every result to be a float that requires a gradient. So other dtypes pass as floats, and each
+  result depends on a carried zero.
+- It drops tangents, and its second derivative is wrong. As in `layer_scan`, `aten.copy` makes these raise.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import SymInt, Tensor
+from torch._higher_order_ops.scan import scan_op
+from torch._subclasses.fake_tensor import is_fake
+
+from conformance.shims.kernels.tracing import graph_leaves_the_process, in_foreign_back_end, may_be_fixed
+
+aten = torch.ops.aten
+#: From what is carried, a row of each scanned tensor and the constants, to what is carried next and what is emitted.
+Turn = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[Any]], list[Tensor]]
+Results = tuple[Sequence[Tensor], Sequence[Tensor]]
+_HALF = 2**32
+
+
+def _own(x: Any) -> Any:
+    """A scan's arguments and results must not share memory with one another."""
+    return x.clone(memory_format=torch.contiguous_format) if isinstance(x, Tensor) else x
+
+
+def _as_floats(x: Tensor) -> Tensor:
+    if x.is_floating_point() or x.is_complex():
+        return x
+    return x.float() if x.dtype == torch.bool else torch.stack([x.long() // _HALF, x.long() % _HALF], -1).double()
+
+
+def _from_floats(x: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return x.to(dtype)
+    return (x.select(-1, 0).long() * _HALF + x.select(-1, 1).long()).to(dtype)
+
+
+def _symbols(sizes: Sequence[Any]) -> list[SymInt]:
+    """Inductor can size a loop's results only from symbols that the loop is given."""
+    found = {
+        symbol: size.node.shape_env
+        for size in sizes
+        if isinstance(size, SymInt)
+        for symbol in size.node.expr.free_symbols
+    }
+    return [found[symbol].create_symintnode(symbol, hint=None) for symbol in sorted(found, key=str)]
+
+
+def _unrolled(turn: Turn, carried: Sequence[Tensor], scanned: list[Tensor], constant: list[Any]) -> Results:
+    steps = []
+    for rows in zip(*(x.unbind() for x in scanned), strict=True):
+        results = turn(carried, rows, constant)
+        carried = results[: len(carried)]
+        steps.append(results[len(carried) :])
+    return carried, [torch.stack(each) for each in zip(*steps, strict=True)]
+
+
+def _scan(turn: Turn, carried: list[Tensor], scanned: list[Tensor], constant: list[Any]) -> Results:
+    width, end = len(carried), len(carried) + len(scanned)
+
+    def combine(*given: Any) -> list[Tensor]:
+        return [_own(x) for x in turn(given[:width], given[width:end], given[end:][: len(constant)])]
+
+    sizes = [size for x in (*carried, *constant) for size in getattr(x, "shape", [x])]
+    symbols = _symbols([*sizes, *(size for x in scanned for size in x.shape[1:])])
+    results = scan_op(combine, [*map(_own, carried)], [*map(_own, scanned)], (*map(_own, constant), *symbols))
+    return results[:width], results[width:]
+
+
+def scan(
+    turn: Turn, carried: list[Tensor], scanned: list[Tensor], constant: list[Any], emitted: list[torch.dtype]
+) -> Results:
+    """What is carried in the end, and what was emitted, by turn. A back end that may know only ATen gets each turn."""
+    if not is_fake(scanned[0]) or (in_foreign_back_end() and may_be_fixed(scanned[0].shape[0])):
+        return _unrolled(turn, carried, scanned, constant)
+    tensors = [x for x in (*carried, *scanned, *constant) if isinstance(x, Tensor)]
+    is_saved = graph_leaves_the_process() and not torch.onnx.is_in_onnx_export()
+    is_trained = (
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors) and not torch.onnx.is_in_onnx_export()
+    )
+    if carried and not (is_saved or is_trained):
+        return _scan(
+            turn, *([x.detach() if isinstance(x, Tensor) else x for x in each] for each in (carried, scanned, constant))
+        )
+    for x in tensors if is_saved else ():
+        aten._assert_tensor_metadata(aten.copy(x, x), dtype=x.dtype)
+    dtypes = [x.dtype for x in carried]
+
+    def in_floats(given: Sequence[Tensor], rows: Sequence[Tensor], constant: Sequence[Any]) -> list[Tensor]:
+        zero, *given = given
+        results = [_as_floats(x) for x in turn(list(map(_from_floats, given, dtypes)), rows, constant)]
+        tied = [x - zero.sum() if at >= len(given) or x.dtype != dtypes[at] else x for at, x in enumerate(results)]
+        # The backward pass of `as_strided` copies.
+        return [
+            zero.as_strided([1], [1]) if is_saved else zero,
+            *(new.to(x.dtype) for new, x in zip(tied, results, strict=True)),
+        ]
+
+    zero = scanned[0].new_zeros(1, dtype=torch.float32)
+    (_, *last), rows = _scan(in_floats, [zero, *map(_as_floats, carried)], scanned, constant)
+    return list(map(_from_floats, last, dtypes)), list(map(_from_floats, rows, emitted))
