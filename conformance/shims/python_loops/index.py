@@ -89,6 +89,12 @@ class Index:
         self.decides = True
         return stock(now, hint, *others, **options)
 
+    def _assert(self, stock: Any, claim: Any, *others: Any, **options: Any) -> Any:
+        if self.symbol not in getattr(claim, "free_symbols", ()):
+            return stock(claim, *others, **options)
+        self._unrecorded.append(claim.subs(self.symbol, self.first))
+        return True
+
     def _guard_or(self, stock: Any, question: Any, default: bool) -> bool:
         """The ONNX exporter has such questions answered without a look at the example, which makes offsets unknown."""
         if not self.is_in(question):
@@ -105,7 +111,7 @@ class Index:
                 attribute(
                     self.env,
                     "guard_or_defer_runtime_assert",
-                    partial(self._answer, self.env.guard_or_defer_runtime_assert),
+                    partial(self._assert, self.env.guard_or_defer_runtime_assert),
                 ),
             ):
                 yield

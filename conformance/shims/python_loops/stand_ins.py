@@ -68,6 +68,8 @@ def _forward(name: str, call: str | None) -> Callable[..., Any]:
         def stock(this: Any, *arguments: Any, **options: Any) -> Any:
             return getattr(this, name)(*arguments, **options)
 
+        if not isinstance(self, StandIn):  # no longer, since this method was looked up
+            return stock(self, *arguments, **options)
         return core_of(self).tracer.attempt(call, (self, *arguments), options, stock)
 
     return method
