@@ -153,31 +153,6 @@ def test_a_back_end_trains_on_steps_or_on_scan(packs, dynamic):
     assert beyond_aten(handed) == ({"higher_order::scan"} if dynamic else set())
 
 
-@pytest.mark.slow
-@pytest.mark.long
-def test_files_that_pack_run_without_this_package(python, tmp_path):
-    model = Packs(nn.LSTM).eval()
-    with shims.applied("all"):
-        program = torch.export.export(model, ragged(3, 2, 3), dynamic_shapes=SHAPES)
-        torch.export.save(program, tmp_path / "program.pt2")
-        torch.export.save(program.run_decompositions(), tmp_path / "core.pt2")
-        compat.aoti_compile(program, tmp_path / "aoti.pt2")
-    with torch.no_grad():
-        calls = [(inputs, model(*inputs)) for inputs in (ragged(6, 2, 5, 1, 3), ragged(2, 1, 1))]
-    torch.save(calls, tmp_path / "calls.pt")
-    script = """
-import sys, torch, torch._inductor.codecache
-sys.modules["conformance"] = None
-runs = [torch.export.load(name).module() for name in ("program.pt2", "core.pt2")]
-for run in [*runs, torch._inductor.aoti_load_package("aoti.pt2")]:
-    for inputs, expected in torch.load("calls.pt"):
-        torch.testing.assert_close(run(*inputs), expected)
-print("all three ran")
-"""
-    done = python("-c", script)
-    assert "all three ran" in done.output, done.output
-
-
 @pytest.mark.long
 def test_a_saved_program_that_packs_goes_to_onnx_later(tmp_path):
     model, other, path = Packs(nn.GRU).eval(), ragged(6, 2, 5, 1, 3), str(tmp_path / "model.onnx")

@@ -15,6 +15,7 @@ from conformance.evidence import load_in_onnx_runtime
 from conformance.harness.core.values import leaves
 from conformance.harness.pytorch import compat
 from tests.conftest import ROOT
+from tests.shims import test_aten_only as aten_only
 
 
 class Flattening(nn.GRU):
@@ -71,6 +72,7 @@ PROGRAMS = {
         for name in ("sorted", "unsorted")
     },
 }
+PACKED_CALLS = [aten_only.ragged(3, 2, 3), aten_only.ragged(6, 2, 5, 1, 3), aten_only.ragged(2, 1, 1)]
 each_program = pytest.mark.parametrize(("model", "calls", "shapes"), PROGRAMS.values(), ids=PROGRAMS)
 
 
@@ -119,14 +121,19 @@ def test_goes_to_onnx_in_standard_operators(shimmed, model, calls, shapes, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_dense_files_run_without_this_package(python, tmp_path):
-    model, calls, shapes = PROGRAMS["dense"]
+@pytest.mark.parametrize(
+    ("model", "calls", "shapes"),
+    [PROGRAMS["dense"], (aten_only.Packs(nn.LSTM), PACKED_CALLS, aten_only.SHAPES)],
+    ids=["dense", "packed"],
+)
+def test_files_run_without_this_package(python, tmp_path, model, calls, shapes):
     with shims.applied("all"):
         program = torch.export.export(model.eval(), calls[0], dynamic_shapes=shapes)
         torch.export.save(program, tmp_path / "program.pt2")
         torch.export.save(program.run_decompositions(), tmp_path / "core.pt2")
-        torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "aoti.pt2"))
-    torch.save([(inputs, model(*inputs).detach()) for inputs in calls], tmp_path / "calls.pt")
+        compat.aoti_compile(program, tmp_path / "aoti.pt2")
+    with torch.no_grad():
+        torch.save([(inputs, model(*inputs)) for inputs in calls], tmp_path / "calls.pt")
     script = """
 import sys, torch, torch._inductor.codecache
 sys.modules["conformance"] = None

@@ -5,16 +5,17 @@ GRU and LSTM, and they forget neither before nor after. The swapped ones would g
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
-from torch.export import _patches
 
 from conformance.shims.mechanism.patching import attribute, together
 
-_SWAP = "_register_rnn_while_loop_decomposition"
+_SWAPS, _SWAP = "torch.export._patches", "_register_rnn_while_loop_decomposition"
 
 
 @contextmanager
@@ -36,4 +37,7 @@ def _swap(stock: Callable[..., AbstractContextManager[None]], *arguments: Any) -
 
 def fresh_kernels() -> AbstractContextManager[None]:
     """For a shim that changes how an RNN is decomposed."""
-    return together(_forgetting(), attribute(_patches, _SWAP, partial(_swap, getattr(_patches, _SWAP))))
+    if not find_spec(_SWAPS):
+        return nullcontext()
+    swaps = import_module(_SWAPS)
+    return together(_forgetting(), attribute(swaps, _SWAP, partial(_swap, getattr(swaps, _SWAP))))
