@@ -57,12 +57,12 @@ def test_a_faulty_kernel_is_wrong(kernel, name):
 @needs_torchao
 @pytest.mark.parametrize(("kernel", "verdict"), [("in_half", "pass"), ("wraps", "wrong"), ("floors", "wrong")])
 def test_a_kernel_for_pt2e_must_round_and_saturate(kernel, verdict):
-    assert outcome_of("pt2e-relu", getattr(kernels, kernel))[0] == verdict
+    assert outcome_of("pt2e-relu-decomposed", getattr(kernels, kernel))[0] == verdict
 
 
 @pytest.mark.parametrize(
     ("name", "module"),
-    [("pt2e-gru", "torchao.quantization.pt2e.quantizer"), ("dynamic-gru", "torch.ao.quantization")],
+    [("pt2e-gru-decomposed", "torchao.quantization.pt2e.quantizer"), ("dynamic-gru", "torch.ao.quantization")],
 )
 def test_a_missing_quantizer_skips_the_case(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
