@@ -92,14 +92,14 @@ def report_of(target: str, survey: Survey) -> Report:
 
 
 def confirmed(cause: Cause, folder: Path, deadline: float) -> bool | None:
-    """Whether `repro` shows the failure without the suite, or None if the time ran out."""
+    """Whether `repro` shows the failure without the suite, or None if it wrote no script in time."""
     out = folder / cause.target / "repro" / cause.smallest.replace("/", "_")
     if not (answer := out.with_name(f"{out.name}.confirmed")).exists():
         if (seconds := deadline - time.monotonic()) <= 0:
             return None
         shutil.rmtree(out, ignore_errors=True)
-        words = ["repro", "--target", cause.target, "--case", cause.smallest, "--out", str(out)]
-        if (status := run_child([*COMMAND, *words], env=os.environ, timeout=seconds).status) is None:
+        words = ["repro", "--no-shrink", "--target", cause.target, "--case", cause.smallest, "--out", str(out)]
+        if (status := run_child([*COMMAND, *words], env=os.environ, timeout=seconds).status) not in (0, 1):
             return None
         write_atomically(answer, str(status == 0))
     return answer.read_text() == "True"
