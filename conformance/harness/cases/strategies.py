@@ -21,8 +21,8 @@ UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_h
 # Sizes and scripts are drawn freely too, and not only from their named classes.
 _CHOICES = {**AXES, "size": ("custom", *AXES["size"]), "script": (*AXES["script"], "custom")}
 _LONGEST_SCRIPT, _SURPLUS = 10, 4
-# Each of these leaves few values to the other axes. So it is drawn early, and is not plain in one of so many programs.
-_NARROWING = {"recurrence": 6, "autocast": 12}
+# Each of these leaves few values to the other axes. So it is drawn early, and is plain unless it wins so many tosses.
+_NARROWING = {"recurrence": 3, "autocast": 4}
 
 
 @st.composite
@@ -42,8 +42,8 @@ def recipes(
         if not options:
             reject()
         # Half of the draws are plain, or nearly every program would hold some feature that ends it early.
-        odds = 1 if name in ("type", "direction", *SPELLING) else _NARROWING.get(name, 2)
-        free = len(options) > 1 and (odds == 1 or draw(st.sampled_from(range(odds))) == odds - 1)
+        tosses = 0 if name in ("type", "direction", *SPELLING) else _NARROWING.get(name, 1)
+        free = len(options) > 1 and all(draw(st.booleans()) for _ in range(tosses))
         row[name] = draw(st.sampled_from(options[name in _NARROWING :])) if free else options[0]
     sizes = draw(_sizes(row["type"], longest, widest)) if row["size"] == "custom" else {}
     actions = None
