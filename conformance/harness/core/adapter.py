@@ -15,6 +15,7 @@ from conformance.harness.core.verdicts import Stage
 
 Run = Callable[..., Any]
 DTYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+FOR_BFLOAT16 = "ml_dtypes"  # which takes as long to import as ten cases of a kernel take to run
 COMPILE_NEEDS = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE | Need.STREAMING)
 TRACE_NEEDS = Need.DYNAMIC | Need.PYTHON | Need.ARITHMETIC
 EXPORT_NEEDS = TRACE_NEEDS | Need.TRAINING | Need.MUTATION | Need.STRIDES | Need.BRANCHES | Need.QUANTIZED
@@ -209,7 +210,10 @@ def kernel_target(name: str, layer: Callable[..., Any], **declarations: Any) -> 
     """
     if not callable(layer):
         raise TypeError(f"layer must be a function, not {type(layer).__name__}")
-    return Adapter(name, Route("kernel", layer), expresses=KERNEL_NEEDS, cost=0.05).declare(**declarations)
+    adapter = Adapter(name, Route("kernel", layer), expresses=KERNEL_NEEDS, cost=0.05).declare(**declarations)
+    if not adapter.unsupported("bfloat16", Need.NOTHING):
+        adapter.preload = [*adapter.preload, FOR_BFLOAT16]
+    return adapter
 
 
 def torchscript_target(

@@ -35,6 +35,7 @@ class Player:
         self._load = load
         self.listener: Callable[[int, Step], None] = lambda place, step: None
         self.steps: list[Step] = []
+        self.calls = 0  # in all its traces
         self.failed = False  # whether the last of them did
         self.returned: dict[int, Any] = {}  # by the place of the step
         #: The error and the limit of the check that came closest to its limit, among those that passed.
@@ -90,6 +91,7 @@ class Player:
 
     def _call(self, step: Call) -> Any:
         __tracebackhide__ = True
+        self.calls += 1
         before = contents(step.inputs) if step.keeps_inputs else None
         with in_target(Stage.RUN):
             results = self.returned[step.load].call(step)

@@ -13,6 +13,7 @@ from conformance.harness.core.errors import HarnessError
 from conformance.harness.core.player import Player
 from conformance.harness.core.trace import Backward, Call, Edit, Update
 from conformance.harness.pytorch.tensors import replicas
+from conformance.harness.targets.routes import profiling
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.targets.routes.graphs import Graph
 from conformance.harness.targets.routes.loaded import Loaded
@@ -28,6 +29,7 @@ class MadeCall:
     results: Any
     grad_mode: bool
     oracle: Oracle | None = None  # which its results were held to
+    kernel_alone: bool = False  # whether it was seen that a bare kernel ran its RNNs, with no help from PyTorch
 
 
 class Built:
@@ -42,6 +44,11 @@ class Built:
         return self._loaded.module
 
     @property
+    def calls_in_case(self) -> int:
+        """Of this model and of any other."""
+        return self._player.calls
+
+    @property
     def graph(self) -> Graph:
         if self.program.graph is None:
             raise HarnessError("The case lacks a Need for a graph.")
@@ -50,7 +57,11 @@ class Built:
     def __call__(self, *inputs: Tensor, keeps_inputs: str | None = None) -> Any:
         __tracebackhide__ = True
         kept, step = replicas(inputs), Call(self._place, inputs, torch.is_grad_enabled(), keeps_inputs)
-        self.calls.append(MadeCall(kept, self._player.play(step), step.grad))
+        if self.program.only_the_rnn:  # the profile of such a call costs less than another call
+            results, work = profiling.arithmetic(lambda: self._player.play(step), only_the_rnn=True)
+            self.calls.append(MadeCall(kept, results, step.grad, kernel_alone=not work))
+        else:
+            self.calls.append(MadeCall(kept, self._player.play(step), step.grad))
         return self.calls[-1].results
 
     def repeat(self, inputs: Inputs) -> Any:

@@ -1,6 +1,7 @@
 """Who ran the RNN: a build's calls are repeated under the profiler, and those repeats are judged like any call.
 
 The profiled call gets new inputs. Otherwise a target could leave each first call to PyTorch, and remember its results.
+A bare kernel's calls are all profiled as they are made, so it needs repeats only to show that it stays right.
 """
 
 from contextlib import suppress
@@ -20,6 +21,8 @@ from conformance.harness.targets.routes import profiling
 from conformance.harness.targets.routes.base import Inputs
 
 _CONTEXT = "in a later call, which shows who ran the RNN"
+# A kernel has no build, so any earlier call in its process counts. Large inputs are called again by cases of their own.
+_ENOUGH_CALLS, _MOST_ELEMENTS = 3, 2048
 
 
 def operators_left_to_pytorch(built: Built) -> list[str]:
@@ -28,10 +31,17 @@ def operators_left_to_pytorch(built: Built) -> list[str]:
     # A requirement takes a new oracle when it changes the model, which earlier inputs may no longer suit.
     current = [call for call in built.calls if call.oracle is oracle]
     names: set[str] = set()
+    alone = all(call.kernel_alone for call in built.calls)
     for call in {_kind(call): call for call in current}.values():
+        if alone and (built.calls_in_case >= _ENOUGH_CALLS or _is_large(call)):
+            continue
         with torch.set_grad_enabled(call.grad_mode):
             names.update(_Repetition(built, call).excess())
     return sorted(names)
+
+
+def _is_large(call: MadeCall) -> bool:
+    return any(x.numel() > _MOST_ELEMENTS for x in leaves(call.inputs) if isinstance(x, Tensor))
 
 
 def _kind(call: MadeCall) -> str:

@@ -10,6 +10,8 @@ from conformance.harness.targets.routes.builtin import BUILTIN
 
 
 def warm_up_route(name: str) -> None:
+    with torch.profiler.record_function(name):  # around each call of a bare kernel, whose cases are the shortest
+        pass
     with compat.remembering_onnx_functions() if name == "onnx" else nullcontext():
         BUILTIN[name].build(_Gated().eval(), (torch.ones(3, 5, 7),))
 
