@@ -1,10 +1,11 @@
 """Whether two faults in one target come out as two causes.
 
-    python -m benchmarks.pairs FOLDER [--faults 14] [--pairs 30] [--seed 0]
+    python -m benchmarks.pairs FOLDER [--faults 14] [--pairs 30] [--seed 0] [--every 1] [--without FOLDER]
 
-Faulty targets are drawn, and each runs the standard level's scored cases of at most 24 steps. Pairs of them
-then run in one target, on the cases that either fails. All run in this process, which halves the time. FOLDER keeps the
-results, and those that it has are used.
+Faulty targets are drawn, and each runs the standard level's scored cases of at most 24 steps. With `--every N` it runs
+one in N of those, and a few that are meant to catch each drawn fault. Pairs of them then run in one target, on the
+cases that either fails. All run in this process. FOLDER keeps the results, and those that it has are used. No fault is
+drawn that has results in the folder `--without`.
 
 A pair counts only if each fault fails a case that the other passes, there and in the pair. A cause is unmixed if one
 of the faults alone fails all its cases. A diagnosis is wrong if neither fault alone ever gets it.
@@ -12,6 +13,7 @@ of the faults alone fails all its cases. A diagnosis is wrong if neither fault a
 
 import argparse
 import itertools
+from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from random import Random
@@ -21,13 +23,16 @@ import torch
 from benchmarks.tables import print_head, print_row
 from conformance.harness.cases.catalog import catalog
 from conformance.harness.report.causes import causes_of
-from conformance.harness.report.report import Report
+from conformance.harness.report.globs import matches
+from conformance.harness.report.report import Report, Result
 from conformance.harness.runner.execution.execute import execute
+from conformance.harness.runner.execution.jobs import Job
+from conformance.harness.runner.execution.needs import is_worth_it, needs_of
 from conformance.harness.runner.planning.plan import make_plan
 from conformance.harness.runner.planning.selection import steps_of
 from conformance.harness.runner.planning.settings import Settings
 
-MOST_STEPS = 24
+MOST_STEPS, MEANT = 24, 3
 
 
 def failures(report: Report) -> set[str]:
@@ -35,35 +40,55 @@ def failures(report: Report) -> set[str]:
 
 
 class Runs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, every: int, catching: Iterable[str], random: Random) -> None:
         self._folder = folder
         self._plan = make_plan(Settings.parse(target=["tests.support.mutants:honest"]))
-        self._jobs = [job for job in self._plan.jobs if job.scored and steps_of(catalog()[job.case]) <= MOST_STEPS]
+        jobs = [job for job in self._plan.jobs if job.scored and steps_of(catalog()[job.case]) <= MOST_STEPS]
+        chosen = {job.case for job in random.sample(jobs, len(jobs) // every)}
+        chosen.update(*([job.case for job in jobs if matches(job.case, glob)][:MEANT] for glob in catching))
+        self.jobs = [job for job in jobs if job.case in chosen]
+        self._tried: dict[tuple[str, str], Result] = {}
 
     def report(self, name: str, reference: str, only: set[str] | None = None) -> Report:
         """The cases outside `only` pass with either fault, and are taken to pass with both."""
         if not (file := self._folder / f"{name}.json").exists():
-            jobs = [job.but(target=name, reference=reference) for job in self._jobs]
-            results = [execute(job)[0].result if only is None or job.case in only else job.result(None) for job in jobs]
+            jobs = [job.but(target=name, reference=reference, shrinks=only is not None) for job in self.jobs]
+            results = [self._result(job) if only is None or job.case in only else job.result(None) for job in jobs]
             self._plan.report.model_copy(update={"results": results, "targets": []}).write(file)
         return Report.read(file)
+
+    def _result(self, job: Job) -> Result:
+        attempt, outcome = execute(job)
+        if outcome and is_worth_it(job, attempt.result, 0):
+            attempt.result.shrunk = needs_of(job, attempt.result, outcome, self._once)
+        return attempt.result
+
+    def _once(self, job: Job) -> Result:
+        """Many cases shrink through the same programs, whose tensors depend on their ids alone."""
+        if job.key not in self._tried:
+            self._tried[job.key] = execute(job)[0].result
+        return self._tried[job.key]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    for name, default in {"faults": 14, "pairs": 30, "seed": 0}.items():
+    parser.add_argument("--without", type=Path)
+    for name, default in {"faults": 14, "pairs": 30, "seed": 0, "every": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    mutants, random = import_module("tests.support.mutants").MUTANTS, Random(arguments.seed)
+    faulty, random = import_module("tests.support.mutants"), Random(arguments.seed)
+    known = {file.stem for file in arguments.without.glob("*.json")} if arguments.without else set()
+    drawn = {
+        name: faulty.MUTANTS[name] for name in random.sample(sorted(faulty.MUTANTS.keys() - known), arguments.faults)
+    }
     rows: list[tuple[int, int, int]] = []
     torch.set_num_threads(1)
-    runs = Runs(arguments.folder)
-    alone = {
-        name: runs.report(name, mutants[name].reference) for name in random.sample(sorted(mutants), arguments.faults)
-    }
-    print_head("Faults", "Cases that each fails", "Causes", "Mixed", "Wrong diagnoses")
+    catching = [faulty.CAUGHT_BY.get(name, mutant.caught_by) for name, mutant in drawn.items()]
+    runs = Runs(arguments.folder, arguments.every, catching, random)
+    alone = {name: runs.report(name, mutant.reference) for name, mutant in drawn.items()}
+    print_head("Faults", f"Of {len(runs.jobs)} cases, each fails", "Causes", "Mixed", "Wrong diagnoses")
     for pair in random.sample(pairs := list(itertools.combinations(alone, 2)), len(pairs)):
         one, other = (failures(alone[name]) for name in pair)
         if one - other and other - one and len(rows) < arguments.pairs:

@@ -1,12 +1,14 @@
 """The example kernel, each time with one fault."""
 
+import os
+
 import numpy as np
 import torch
 
 from conformance import kernel_target
 from examples.numpy_kernel import layer
 
-_BUFFERS, _PACKED = {}, {}
+_BUFFERS, _PACKED, _CALLS = {}, {}, []
 
 
 def target(function):
@@ -34,6 +36,16 @@ def needs_sorted_lengths(kind, x, state, weights, lengths, reverse):
 
 @target
 def never_reverses(kind, x, state, weights, lengths, reverse):
+    return layer(kind, x, state, weights, lengths, False)
+
+
+@target
+def dies_if_plainer(kind, x, state, weights, lengths, reverse):
+    """It survives only the four calls that two layers in two directions take."""
+    _CALLS.append(reverse)
+    if len(_CALLS) > 4:
+        print("about to die")
+        os.abort()
     return layer(kind, x, state, weights, lengths, False)
 
 

@@ -1,9 +1,11 @@
 """`repro` confirms the same failure, and its folder holds all that the script needs."""
 
+import subprocess
 import sys
 from contextlib import nullcontext
 from textwrap import dedent
 
+import numpy as np
 import pytest
 
 from conformance.harness.core.saved_trace import saved_steps
@@ -13,7 +15,8 @@ from conformance.harness.runner.execution.jobs import Record
 from conformance.harness.runner.planning import plan, survey
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.system.files import PACKAGE
-from conformance.harness.workflows import repro
+from conformance.harness.workflows import repro, shrinking
+from tests.conftest import ROOT
 from tests.support import reports
 from tests.support.here import jobs
 
@@ -28,7 +31,9 @@ def write(isolator, monkeypatch, tmp_path):
     monkeypatch.setattr(repro, "Isolator", lambda forks: nullcontext(isolator))
     monkeypatch.setattr(plan, "survey", survey.survey_here)
 
-    def run(source, case=GRU, **siblings):
+    monkeypatch.setattr(shrinking, "scope_for", shrinking._what_it_takes)
+
+    def run(source, case=GRU, seconds=0, tell=print, **siblings):
         tail = "" if "target =" in source else TAIL
         for name, text in {"acme": HEAD + dedent(source) + tail, **siblings}.items():
             file = tmp_path / "project" / f"{name.replace('__', '/', 1)}.py"
@@ -37,7 +42,7 @@ def write(isolator, monkeypatch, tmp_path):
         settings = Settings.parse(target=[f"{tmp_path}/project/acme.py:target"], case=[case], out=tmp_path / "bug")
         with monkeypatch.context() as patch:
             patch.setattr(sys, "path", list(sys.path))
-            result, same, last = repro.write_repro(settings)
+            result, same, last = repro.write_repro(settings, seconds, tell)
         return result.verdict, same, last
 
     return run
@@ -114,6 +119,50 @@ def test_a_repro_of_an_onnx_case_needs_neither_torch_nor_the_suite(write, python
     assert not list((tmp_path / "bug").rglob("*.pt*")) and (tmp_path / "bug" / "model.onnx").exists()
     for file in (PACKAGE / "harness" / "core").glob("*.py"):
         assert (tmp_path / "bug/suite/conformance/harness/core" / file.name).read_bytes() == file.read_bytes()
+
+
+KERNEL = """
+    from conformance import kernel_target
+    from examples.numpy_kernel import layer
+
+    def faulty(kind, x, state, weights, lengths, reverse):
+        output, state = layer(kind, x, state, weights, lengths, reverse)
+        output[2:] += reverse and kind == "lstm"
+        return output, state
+
+    target = kernel_target("acme", faulty)
+"""
+IN_C = """
+#include <stdio.h>
+#include "bug/steps/steps.h"
+int main(void) {
+    const struct rnn_call *call = &rnn_calls[RNN_CALLS - 1];
+    printf("%s %d %d %d %a %a", call->kind, call->reverse, call->length, !call->lengths, call->x[1], call->gates[3]);
+}
+"""
+
+
+def test_it_shrinks_and_gives_every_step_to_a_team_with_no_python(write, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    told = []
+    assert write(KERNEL, "rnn/packed/stacked-lstm", 300, told.append)[:2] == ("wrong", True)
+    assert "to rnn/programs/lstm-bi-l1-f32-b1-i1-h1 in" in told[0] and "stopped" not in told[0]
+    step = {file.stem: np.load(file) for file in (tmp_path / "bug/steps/call1").iterdir()}
+    i, f, g, o = np.split(step["gates"], 4, -1)
+    assert np.allclose(step["c"], f * np.concatenate([step["c"][1:], step["c_0"][None]]) + i * g)
+    assert np.allclose(step["h"], o * np.tanh(step["c"])) and (step["h_n"] == step["h"][0]).all()
+    (tmp_path / "main.c").write_text(IN_C)
+    subprocess.run(["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c"], cwd=tmp_path, check=True)
+    *facts, x, gate = subprocess.check_output([tmp_path / "a.out"], text=True).split()
+    assert facts == ["lstm", "1", "3", "1"]
+    assert (float.fromhex(x), float.fromhex(gate)) == (step["x"].flat[1], step["gates"].flat[3])
+
+
+def test_it_says_that_it_stopped_early(write):
+    told = []
+    write("def load(path): raise OSError('no board')", seconds=1e-9, tell=told.append)
+    assert told[0].startswith("Shrinking stopped early")
 
 
 def test_a_subclass_of_target_whose_results_share_memory(write):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conformance.harness.cases.check import true_arrays
 from conformance.harness.cases.equations import Recurrence, State, Weights, affine
-from conformance.harness.cases.oracle import Oracle
+from conformance.harness.cases.oracle import Expected, Oracle
 from conformance.harness.core.compare import Array
 from conformance.harness.core.values import leaves
 
@@ -104,8 +104,17 @@ MISTAKES: dict[str, tuple[Sequence[str], Callable[[str], Recurrence]]] = {
 }
 
 
+class Answered(Oracle):
+    """Stands for the oracle of one call that has no model. It judges no other, but knows each mistake's results."""
+
+    def __init__(self, mistaken: Callable[[], dict[str, Expected]]) -> None:
+        self.mistaken = mistaken
+
+
 def mistaken_results(oracle: Oracle, inputs: Sequence[Tensor]) -> dict[str, list[Array]]:
     """By mistake. There are none for a large call."""
+    if isinstance(oracle, Answered):
+        return {name: true_arrays(truth) for name, truth in oracle.mistaken().items()}
     if oracle.keeps_state or sum(x.numel() for x in leaves(inputs) if isinstance(x, Tensor)) > _MOST_ELEMENTS:
         return {}
     right = [(vars(m), vars(m)["recurrence"]) for m in oracle.module.modules() if "recurrence" in vars(m)]

@@ -16,6 +16,8 @@ def repro(
         str | None, Option(metavar="FILE.py:FUNCTION", help="Your own model. Without --case, its first failing case.")
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the script.")] = Path("repro"),
+    shrink: Annotated[bool, Option(help="Show the smallest case that fails in the same way.")] = True,
+    minutes: Annotated[float, Option(metavar="M", help="How long to shrink, at most.")] = 5,
     shim: options.Shims = None,
     option: options.BackendOptions = None,
     seed: options.Seed = None,
@@ -24,14 +26,21 @@ def repro(
     """Write a standalone script for a bug report. Exits 1 if the script does not show the failure."""
     from conformance.harness.report.text import headline, printable
     from conformance.harness.runner.planning.settings import Settings
-    from conformance.harness.workflows.repro import write_repro
+    from conformance.harness.workflows.repro import STEPS, write_repro
 
     if not case and not model:
         raise UsageError("Give --case, or a model of your own with --model.")
+    if not minutes > 0:
+        raise UsageError(f"--minutes must be above 0, not {minutes:g}. To keep the case as it is, give --no-shrink.")
     chosen = {"target": [target], "case": case and [case], "model": model and [model]}
     settings = Settings.parse(**chosen, shim=shim, option=option, seed=seed, timeout=timeout, out=out)
-    result, same, last = write_repro(settings)
-    print(f"{headline(result)}\nWrote {out / 'repro.py'}")
+    result, same, last = write_repro(settings, 60 * minutes if shrink else 0, lambda text: print(printable(text)))
+    print(headline(result))
+    if result.first_wrong:
+        print(*(f"  {printable(line)}" for line in result.message.splitlines() if line.startswith("first wrong")))
+    print(f"Wrote {out / 'repro.py'}")
+    if (header := out / STEPS / "steps.h").exists():
+        print(f"Wrote each layer's arguments, and its true gates and states at each step, as .npy and as {header}")
     if same:
         print(printable(f"Run without this suite, it ends with: {last}"))
         return

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _INCIDENTAL = {
     "NODE": re.compile(r"""\bnode_\w+|(?<=["'])(?:node|(?:/[\w.]+)*/[A-Z]\w*)(?=["'])"""),
     "FILE": re.compile(r"""(?<![\w/])(?:\w:)?[/\\][^\s'"]+[/\\][^\s'"]+"""),
-    "N": re.compile(r"0x[0-9a-f]+|(?<![^\W_])(?<!\.)-?\d[\d.e+]*"),
+    "N": re.compile(r"0x[0-9a-f]+|(?<![^\W_])(?<!\.)-?\d[\d.e+]*(?:x\d+)*"),
 }
 
 
@@ -120,6 +120,8 @@ class Outcome(Exception):
         super().__init__(failure.message)
         self.failure = replace(failure, step=stages.step, later=stages.later)
         self.axes: dict[str, Any] = {}  # of the program that a property drew, in place of the case's
+        self.program: str | None = None  # the label of that program
+        self.traits: dict[str, Any] = {}  # what the case was seen to do, as a program's features
         self.diagnosis: str | None = None
 
     @property

@@ -2,16 +2,27 @@
 
 import re
 import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from conformance.harness.core.failure import Kind, without_details
 from conformance.harness.core.verdicts import Score, Verdict
+from conformance.harness.report.neighbours import word
 from conformance.harness.report.report import Cause, Report, Result, operator_score
+from conformance.harness.report.shrunk import Value
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _GISTS = {
     Kind.NONFINITE: "NaN or infinity is in other places.",
     Kind.ACCEPTED: "An input that eager PyTorch rejects is accepted.",
     Kind.MEMORY: "It writes to an input, or a result shares its memory.",
+}
+#: Each completes "The first call is right, and ... is not."
+HISTORIES = {
+    "call": "a later one",
+    "update": "one after the model has changed",
+    "edit": "what follows the caller's edit of a result",
+    "other model": "one after another model has run",
 }
 
 
@@ -29,6 +40,11 @@ def explain(report: Report, result: Result) -> str:
     lines = result.message.splitlines()
     if result.diagnosis:
         lines.append(f"the results are those of {result.diagnosis}")
+    if (shrunk := result.shrunk) and shrunk.complete:
+        if needs := needs_in_words([shrunk.features]):
+            lines.append(f"it fails only where {needs}")
+        if history := HISTORIES.get(str(shrunk.features.get("history"))):
+            lines.append(f"the first call is right, and {history} is not")
     if result.program:
         lines += ["program:", textwrap.indent(result.program, "  ")]
     if result.expected:
@@ -42,7 +58,29 @@ def explain(report: Report, result: Result) -> str:
         what = "this repaired artifact" if result.repaired else "this case"
         lines.append(f"new: the baseline is of an earlier edition than {what}; --update-baseline records it")
     lines.append(f"rerun: {report.rerun_command(result)}")
+        lines.append("new: the baseline is of an earlier edition than this case; --update-baseline records it")
+    lines.append(f"rerun: {(command := report.rerun_command(result))}")
+    if result.verdict == Verdict.WRONG and not report.corpus and not result.of_model and "--device" not in command:
+        lines.append(f"smallest form: {command.replace(' run ', ' repro ', 1)}")
     return headline(result) + "\n" + printable(textwrap.indent("\n".join(lines), "  "))
+
+
+def needs_in_words(found: Sequence[Mapping[str, Value]]) -> str:
+    """The features that all these failures need, but for their history."""
+    words = []
+    for axis in (axis for axis in found[0] if axis != "history" and all(axis in each for each in found)):
+        values = sorted({each[axis] for each in found})
+        words.append(f"{axis} is {' or '.join(map(word, values))}")
+    return " and ".join(words)
+
+
+def place_in_words(places: Sequence[Mapping[Any, int | str] | None]) -> str:
+    """Where several failures all begin, unless that is the first layer, direction or step, as for nearly any bug."""
+    known = [place for place in places if place]
+    values = {key: {place[key] for place in known if key in place} for key in ("layer", "direction", "step")}
+    shared = {key: own.pop() for key, own in values.items() if len(own) == 1 and own != {0} and own != {"forward"}}
+    words = [f"{value} direction" if key == "direction" else f"{key} {value}" for key, value in shared.items()]
+    return f"First wrong at {', '.join(words)}." if words and len(known) > 1 else ""
 
 
 def known_reason(result: Result) -> str | None:

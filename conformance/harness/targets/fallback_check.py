@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from conformance.harness.cases.check import check_result
+from conformance.harness.cases.mistakes import Answered
 from conformance.harness.cases.oracle import Expected, Oracle, widen
 from conformance.harness.cases.relu_margin import away_from_kinks
 from conformance.harness.core.failure import Mismatch, require
@@ -53,7 +54,8 @@ def _kind(call: MadeCall) -> str:
 
 class _Repetition:
     def __init__(self, built: Built, call: MadeCall) -> None:
-        self._built, self._call, self._oracle = built, call, call.oracle
+        self._built, self._call = built, call
+        self._oracle = None if isinstance(call.oracle, Answered) else call.oracle
         self._generator = torch.Generator().manual_seed(0)
 
     def excess(self) -> list[str]:

@@ -74,7 +74,7 @@ class _Search:
             label = (recipe := drawn()).label
             told = f"{PROGRAMS}{label}:\n{listing(recipe)}" if shown else recipe.config.label
             outcome.failure = replace(outcome.failure, text=f"{outcome.failure.text}\nwith {told}")
-            outcome.axes = program_case(label).axes if shown else {}
+            outcome.axes, outcome.program = (program_case(label).axes, label) if shown else ({}, None)
             # What PyTorch cannot hand to a vendor would end the search before it reached any fault of the vendor's.
             withheld = self._target.target.controls and outcome.failure.stage in _BEFORE_A_VENDOR
             if withheld or not outcome.verdict.counts_against:

@@ -6,6 +6,7 @@ An `assert` shows its line but not its values. Skip from inside a requirement, n
 import os
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -14,10 +15,11 @@ from conformance.harness.cases.case import Case
 from conformance.harness.core.errors import HarnessError, describe
 from conformance.harness.core.failure import Kind, Mismatch, Outcome, failed, skip
 from conformance.harness.core.needs import Need
-from conformance.harness.core.verdicts import Stage
+from conformance.harness.core.verdicts import Stage, Verdict
 from conformance.harness.system.files import PACKAGE
 from conformance.harness.targets.kernel_calls import first_wrong_call
 from conformance.harness.targets.subject import Subject
+from conformance.harness.targets.traits import traits_of
 
 
 def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
@@ -36,17 +38,21 @@ def call_requirement(case: Case, subject: Subject, vendor: bool) -> None:
             if not subject.used and Need.KERNELS not in case.needs:
                 raise HarnessError(f"{case.id} never used its target.")
             subject.demand_evidence()
-    except Mismatch as mismatch:
-        with subject.judging():
-            mismatch.diagnosis = subject.diagnosed(mismatch)
-        mismatch.location = first_wrong_call(mismatch)
+    except Outcome as outcome:
+        if isinstance(outcome, Mismatch):
+            with subject.judging():
+                outcome.diagnosis = subject.diagnosed(outcome)
+            outcome.location = first_wrong_call(outcome)
+        if vendor and outcome.verdict == Verdict.WRONG:
+            with suppress(RuntimeError):  # a device may have been left unusable
+                outcome.traits = traits_of(subject)
         raise
-    except (Outcome, HarnessError):
+    except HarnessError:
         raise
     except BaseException as error:
         # A requirement computes with a vendor's results, and with a device's kernels.
-        if outcome := _outcome(error, theirs=(vendor and subject.used) or case.device != "cpu"):
-            raise outcome from error
+        if ending := _outcome(error, theirs=(vendor and subject.used) or case.device != "cpu"):
+            raise ending from error
         raise
 
 

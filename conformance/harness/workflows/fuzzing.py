@@ -8,37 +8,38 @@ from contextlib import suppress
 from random import Random
 
 from hypothesis import Phase, find, settings
-from hypothesis.errors import Flaky, NoSuchExample
-from hypothesis.strategies import SearchStrategy
+from hypothesis.errors import NoSuchExample
 
 from conformance.harness.cases.grammar import Recipe
-from conformance.harness.cases.strategies import UNHURRIED, recipes, simpler, unrecorded
+from conformance.harness.cases.shrinking import Shrinker
+from conformance.harness.cases.strategies import UNHURRIED, recipes, unrecorded
 from conformance.harness.core.errors import Unavailable
-from conformance.harness.core.failure import same_failure
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.report import Result
 from conformance.harness.report.saved_case import SavedCase
 from conformance.harness.report.terminal import plain_console
 from conformance.harness.report.text import explain, printable
-from conformance.harness.runner.execution.child_call import call_in_child
 from conformance.harness.runner.execution.isolation import Isolator
 from conformance.harness.runner.planning.plan import Plan, make_plan
-from conformance.harness.runner.planning.selection import choose_targets, program_job
+from conformance.harness.runner.planning.selection import program_job
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.system.files import ensure_writable
-from conformance.harness.targets.scope import Scope, scope_of
+from conformance.harness.targets.scope import Scope
 from conformance.harness.workflows.harm import ANY_CASE, is_harm
+from conformance.harness.workflows.shrinking import STOPPED_EARLY, OutOfTime, fails_alike, is_within, scope_for
+
+_SHRINKING_SECONDS = 300
 
 
 def fuzz_target(asked: Settings, minutes: float) -> bool:
     """Whether a failure was found. It is then saved in `asked.out`."""
     plan = make_plan(asked.model_copy(update={"case": [ANY_CASE]}))
     ensure_writable(asked.out / "case.json")
-    scope = call_in_child(_what_it_takes, asked, seconds=asked.timeout)
+    scope = scope_for(asked)
     console = plain_console(soft_wrap=True)
     console.print(printable(f"Fuzzing {plan.jobs[0].target} for {minutes:g} minutes with seed {asked.seed}"))
     with Isolator(asked.forks) as isolator, console.status("") as status, suppress(KeyboardInterrupt):
-        search = Fuzzer(plan, isolator, recipes(**scope))
+        search = Fuzzer(plan, isolator, scope)
         search.run(60 * minutes, lambda: status.update(f"{len(search.tried)} tried"))
     tried, unjudged = len(search.tried), search.verdicts[Verdict.BLOCKED] + search.verdicts[Verdict.SKIPPED]
     remark = f"; {unjudged} were blocked or skipped" if unjudged else ""
@@ -51,6 +52,8 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
     path = asked.out / f"{found.case.rpartition('/')[2]}-seed{asked.seed}.json"
     SavedCase(**found.model_dump(include=set(SavedCase.model_fields))).write(path)
     console.print(explain(plan.report, found))
+    if not search.shrunk:
+        console.print(f"{STOPPED_EARLY} `repro` goes on from the saved case.")
     if search.without_shims:
         console.print(f"The shims do harm: without them the verdict is {search.without_shims}.")
     words = ["--target", *asked.target, *(f"--shim={shim}" for shim in asked.shim), "--case", str(path)]
@@ -58,24 +61,21 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
     return True
 
 
-def _what_it_takes(asked: Settings) -> Scope:
-    return scope_of(*choose_targets(asked).values())
-
-
-class _OutOfTime(BaseException):
+class _Found(BaseException):
     """Not an Exception, so that Hypothesis lets it through."""
 
 
 class Fuzzer:
     """The plan has one job, whose case is replaced by each drawn one."""
 
-    def __init__(self, plan: Plan, isolator: Isolator, drawn: SearchStrategy[Recipe]) -> None:
-        self._recipes = drawn
-        self._plan, self._template, self._isolator = plan, plan.jobs[0], isolator
+    def __init__(self, plan: Plan, isolator: Isolator, scope: Scope) -> None:
+        self._scope = scope
+        self._plan, self._template, self._isolator = plan, plan.jobs[0].but(shrinks=False), isolator
         self.tried: dict[str, bool] = {}
         self.verdicts: Counter[Verdict] = Counter()
         self.known = 0
         self.smallest: Result | None = None
+        self.shrunk = False  # whether no smaller program fails alike
         self.without_shims: Verdict | None = None  # of the smallest, if that is the shims' doing
 
     def fails(self, recipe: Recipe) -> bool:
@@ -92,26 +92,33 @@ class Fuzzer:
             return False
         if not harm and not result.verdict.counts_against:
             return False
-        earlier, now = self.smallest and self.smallest.failure, result.failure
-        if earlier and now and (self.without_shims != harm or not same_failure(earlier, now)):
-            return False  # shrinking must not slide from one fault into another
+        if self.smallest and (self.without_shims != harm or not fails_alike(self.smallest, result)):
+            return False
         self.smallest, self.without_shims = result, harm
         return True
 
     def run(self, seconds: float, on_try: Callable[[], None]) -> None:
-        """Search for `seconds`. Shrinking what was found may take as long again, and at least a minute."""
+        """Search for `seconds`. Shrinking what was found may take as long again, and at least five minutes."""
         deadline = time.monotonic() + seconds
 
         def condition(recipe: Recipe) -> bool:
-            if time.monotonic() > deadline + (max(seconds, 60) if self.smallest else 0) and self.tried:
-                raise _OutOfTime
-            if recipe.label not in self.tried:
+            if time.monotonic() > deadline and self.tried:
+                raise OutOfTime
+            if recipe.label not in self.tried and is_within(recipe, self._scope):
                 self.tried[recipe.label] = self.fails(recipe)
                 on_try()
-            return self.tried[recipe.label]
+            if self.tried.get(recipe.label) and not shrinker.smallest:
+                shrinker.known_to_fail(recipe)
+                raise _Found
+            return self.tried.get(recipe.label, False)
 
-        endless = settings(UNHURRIED, max_examples=10**9, phases=[Phase.generate, Phase.shrink])
-        with unrecorded(), suppress(_OutOfTime, NoSuchExample, Flaky):
-            found: Recipe | None = find(self._recipes, condition, settings=endless, random=Random(self._template.seed))
-            while found:  # Hypothesis may stop short, where one axis decides what another can be
-                found = next(filter(condition, simpler(found)), None)
+        shrinker = Shrinker({}, condition)
+        endless = settings(UNHURRIED, max_examples=10**9, phases=[Phase.generate])
+        with unrecorded(), suppress(_Found, OutOfTime, NoSuchExample):
+            find(recipes(**self._scope), condition, settings=endless, random=Random(self._template.seed))
+        if shrinker.smallest:
+            deadline = time.monotonic() + max(seconds, _SHRINKING_SECONDS)
+            with suppress(OutOfTime):
+                shrinker.strip()
+                shrinker.minimize()
+                self.shrunk = True
