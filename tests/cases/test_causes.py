@@ -76,8 +76,8 @@ def test_symptoms_part_two_faults_that_one_rule_would_cover():
     assert_expected_inline(
         summaries(verdict_of),
         """\
-18 wrong: Where type is gru (18 of 18). The gradients are off.
 18 wrong: Where type is lstm (18 of 18). The values are off.
+18 wrong: Where type is gru (18 of 18). The gradients are off.
 """,
     )
 

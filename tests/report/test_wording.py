@@ -57,6 +57,7 @@ rnn/values/relu-uni-l1-f32 on acme: wrong (run)
   output is off by 99 eps
   the results are those of tanh in place of relu
   rerun: rnn-conformance run --target a.py:t --case rnn/values/relu-uni-l1-f32
+  smallest form: rnn-conformance repro --target a.py:t --case rnn/values/relu-uni-l1-f32
 
 6 verdicts: 3 pass, 1 wrong, 1 error, 1 blocked.
 Not as expected: 1.
@@ -107,6 +108,7 @@ rnn/values/relu-uni-l1-f32 on acme: wrong (run)
   output is off by 99 eps
   the results are those of tanh in place of relu
   rerun: rnn-conformance run --target a.py:t --case rnn/values/relu-uni-l1-f32
+  smallest form: rnn-conformance repro --target a.py:t --case rnn/values/relu-uni-l1-f32
 ```
 """,
     )

@@ -42,7 +42,7 @@ def explain(report: Report, result: Result) -> str:
         lines.append(f"the results are those of {result.diagnosis}")
     if (shrunk := result.shrunk) and shrunk.complete:
         if needs := needs_in_words([shrunk.features]):
-            lines.append(f"it fails only where {needs}")
+            lines.append(f"the failure goes away unless {needs}")
         if history := HISTORIES.get(str(shrunk.features.get("history"))):
             lines.append(f"the first call is right, and {history} is not")
     if result.program:
@@ -57,8 +57,6 @@ def explain(report: Report, result: Result) -> str:
     if result.new:
         what = "this repaired artifact" if result.repaired else "this case"
         lines.append(f"new: the baseline is of an earlier edition than {what}; --update-baseline records it")
-    lines.append(f"rerun: {report.rerun_command(result)}")
-        lines.append("new: the baseline is of an earlier edition than this case; --update-baseline records it")
     lines.append(f"rerun: {(command := report.rerun_command(result))}")
     if result.verdict == Verdict.WRONG and not report.corpus and not result.of_model and "--device" not in command:
         lines.append(f"smallest form: {command.replace(' run ', ' repro ', 1)}")
