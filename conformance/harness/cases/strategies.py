@@ -22,7 +22,7 @@ UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_h
 _CHOICES = {**AXES, "size": ("custom", *AXES["size"]), "script": (*AXES["script"], "custom")}
 _LONGEST_SCRIPT, _SURPLUS = 10, 4
 # Each of these leaves few values to the other axes. So it is drawn early, and is plain unless it wins so many tosses.
-_NARROWING = {"recurrence": 3, "autocast": 4}
+_NARROWING = {"recurrence": 2, "autocast": 3}
 
 
 @st.composite
