@@ -51,6 +51,57 @@ class KeepsAndReturns(KeepsState):
         return output, h
 
 
+class Resets(KeepsState):
+    """A policy for several environments, whose memory starts again where an episode has ended."""
+
+    def forward(self, x: Tensor, done: Tensor):
+        output, h = self.rnn(x, self.h.masked_fill(done[None, :, None], 0.0))
+        self.h.copy_(h)
+        return output
+
+
+class Remembers(Holder):
+    def __init__(self, rnn):
+        super().__init__(rnn)
+        self.state = None
+
+    def forward(self, x):
+        output, self.state = self.rnn(x, self.state)
+        return output
+
+
+class StartsLearned(Remembers):
+    def __init__(self, rnn, h):
+        super().__init__(rnn)
+        self.first = torch.nn.Parameter(h)
+
+    def forward(self, x):
+        output, self.state = self.rnn(x, self.first.repeat(1, x.shape[1], 1) if self.state is None else self.state)
+        return output
+
+
+def keeping(case, form):
+    """A model that keeps its state in that form, and the inputs of four calls."""
+    (_, *state), calls = case.inputs(), [case.inputs()[:1] for _ in range(4)]
+    match form:
+        case "buffer":
+            model = (KeepsStates if len(state) == 2 else KeepsState)(case.rnn(), *state)
+        case "returned":
+            model = KeepsAndReturns(case.rnn(), *state)
+        case "unset":
+            model = Remembers(case.rnn())
+        case "learned":
+            model = StartsLearned(case.rnn(), state[0][:, :1].clone())
+        case "reset":
+            model, places = Resets(case.rnn(), *state), case.place(torch.arange(case.config.batch), torch.int64)
+            calls = [(x, places % 3 == turn) for turn, (x,) in enumerate(calls)]
+    return model.eval(), *calls
+
+
+def streamed(form, kinds, main):
+    return each_kind(form, kinds=kinds, main=main, length=2, arguments={"form": form})
+
+
 @cases(each_kind(main=[], smoke=["lstm"], layers=2, length=2))
 def test_chunks(case, target):
     """A sequence streamed in chunks, with the final state fed back, gives what the whole sequence gives."""
@@ -73,6 +124,26 @@ def test_kept(case, target):
     x, *state = case.inputs()
     model = (KeepsStates if len(state) == 2 else KeepsState)(case.rnn(), *state).eval()
     check_values(target, model, (x,), *(case.inputs()[:1] for _ in range(3)))
+
+
+@cases(each_kind(kinds=["tanh", "gru"], main=["gru"], length=1), needs=Need.MUTATION)
+def test_reset(case, target):
+    """A kept state starts again for the sequences that a mask names, and goes on for the others."""
+    check_values(target, *keeping(case, "reset"))
+
+
+@cases(
+    streamed("buffer", ["relu", "gru", "lstm"], main=["lstm"]),
+    streamed("returned", ["gru"], main=[]),
+    streamed("unset", ["tanh", "gru", "lstm"], main=["lstm"]),
+    streamed("learned", ["gru"], main=["gru"]),
+    streamed("reset", ["gru"], main=["gru"]),
+    needs=Need.STREAMING,
+    axes={"watches": "state"},
+)
+def test_streamed(case, target, form):
+    """A state in a buffer, or in an attribute that starts as None, lasts between calls. A file takes and gives it."""
+    check_values(target, *keeping(case, form))
 
 
 @cases(each_kind(kinds=["tanh", "gru"], variants=["gru"], length=2), needs=Need.MUTATION, axes=MEMORY)

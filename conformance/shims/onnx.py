@@ -1,16 +1,17 @@
 """Fault: the dynamo ONNX exporter unrolls nn.RNN, mistranslates proj_size, and can freeze a dynamic length.
 Its float64 and bfloat16 files do not run, and packed sequences do not export. Large weights are not initializers.
+A file forgets a kept state, takes sizes at which it is wrong, and may have another opset than was asked for.
 
 Cause: only LSTM and GRU have translations, each a bare native node. For dynamic shapes the exporter swaps their
-decompositions, but each operator remembers the kernel it chose first, so that one export changes the next.
+decompositions, but each operator remembers the kernel it chose first, so that one export changes the next. It drops
+a program's writes and its guards, and only warns where ONNX cannot convert a file to an older opset.
 Fix: a translation for every RNN operator, in standard operators only. The swap goes, as a rolled loop needs none.
-The nodes that put weights in ONNX's order are folded at any size. Where ONNX cannot convert our nodes for an nn.RNN to
-the older opset that was asked for, stock PyTorch unrolls it.
+The nodes that put weights in ONNX's order are folded at any size. A state becomes an input and an output, a guard
+becomes nodes that refuse, and opsets from 11 on have a converter of our own.
 """
 
-import copy
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -19,32 +20,15 @@ from typing import Any
 import torch
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.graph_edits import dense_rnns
 from conformance.shims.kernels.onnx_sorting import unsorted
 from conformance.shims.mechanism.patching import attribute, together
 
 _HAS_EXPORTER = find_spec("onnxscript") is not None
 _SWAPS = "torch.export._patches"
-_UNROLLED_BY_STOCK = (torch.ops.aten.rnn_tanh.input, torch.ops.aten.rnn_relu.input)
 
 
 def _registry_class() -> Any:
     return import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
-
-
-def _export(stock: Callable[..., Any], *arguments: Any, registry: Any = None, **options: Any) -> Any:
-    program, opset = stock(*arguments, registry=registry, **options), options.get("opset_version")
-    if registry is None or opset in (None, program.model.opset_imports[""]):
-        return program
-    if any(node.target in _UNROLLED_BY_STOCK for node in dense_rnns(program.exported_program.graph_module)):
-        fewer = copy.copy(registry)
-        names = [operator.name() for operator in _UNROLLED_BY_STOCK]
-        fewer.functions = {name: found for name, found in registry.functions.items() if name not in names}
-        with suppress(torch.onnx.OnnxExporterError):  # as for a dynamic length
-            unrolled = stock(*arguments, registry=fewer, **options)
-            if unrolled.model.opset_imports[""] == opset:
-                return unrolled
-    return program  # of which the exporter has warned
 
 
 def _translate(stock: Callable[..., Any], program: Any, **options: Any) -> Any:
@@ -55,7 +39,10 @@ def _translate(stock: Callable[..., Any], program: Any, **options: Any) -> Any:
 def patch() -> AbstractContextManager[None]:
     if not _HAS_EXPORTER:
         return nullcontext()
+    from conformance.shims.kernels.onnx_export import export
     from conformance.shims.kernels.onnx_folding import fold_weights
+    from conformance.shims.kernels.onnx_guards import watching_branches
+    from conformance.shims.kernels.onnx_streaming import own_inputs
     from conformance.shims.kernels.onnx_translations import TRANSLATIONS
 
     stock = _registry_class().from_torchlib
@@ -73,8 +60,12 @@ def patch() -> AbstractContextManager[None]:
         stock_optimize(program)
 
     core = import_module("torch.onnx._internal.exporter._core")
+    axes = import_module("torch.onnx._internal.exporter._dynamic_shapes")
+    stock_names = axes.create_rename_mapping
     patches = [
-        attribute(core, "export", partial(_export, core.export)),
+        attribute(core, "export", partial(export, core.export)),
+        attribute(axes, "create_rename_mapping", lambda inputs, shapes: stock_names(own_inputs(inputs), shapes)),
+        watching_branches(),
         attribute(
             core, "_exported_program_to_onnx_program", partial(_translate, core._exported_program_to_onnx_program)
         ),
@@ -92,7 +83,7 @@ def _no_swap(*arguments: Any) -> AbstractContextManager[None]:
 
 shim = Shim(
     name="onnx",
-    fault="ONNX files lack a native nn.RNN, proj_size, float64, bfloat16, packing and a lasting dynamic length",
+    fault="ONNX files lack a native nn.RNN, proj_size, float64, bfloat16, packing, a kept state and checks of sizes",
     patch=patch,
     claims=[
         Claim(["*lstmp", "rnn/{values,options}/{lstmp-*,{gru,lstm}-*-f64*,{tanh,relu,gru,lstm}-*-bf16*}"], "onnx"),
@@ -104,6 +95,7 @@ shim = Shim(
             ["rnn/models/tagger", "rnn/inputs/lengths-*", "rnn/properties/padding-*", "rnn/options/size-batch0-*"],
             "onnx",
         ),
+        Claim(["rnn/sizes/*", "rnn/state/streamed-*"], "onnx"),
     ],
     needs=["loop", "autocast", "inductor-loops", "glue", "packed"],
     has_fault=lambda: (

@@ -1,8 +1,9 @@
 """Fault: the legacy ONNX exporter silently ignores `padding_value` and `total_length`, does not trim to the longest
-sequence, gives lengths as int32, accepts bad ones, and cannot pack without unpacking.
+sequence, gives lengths as int32, accepts bad ones, and cannot pack without unpacking. Its files forget a kept state.
 
 Cause: it translates neither packing nor unpacking. It marks them, and later cancels each pair of marks.
 Fix: translate both, and give the native node the padded batch with its lengths. This needs opset 15.
+A state becomes an input and an output.
 """
 
 import inspect
@@ -17,7 +18,8 @@ import numpy as np
 import torch
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels import onnx_packing
+from conformance.shims.kernels import onnx_packing, onnx_streaming
+from conformance.shims.kernels.onnx_state import METADATA
 from conformance.shims.mechanism.patching import attribute
 
 _OPSET = 15
@@ -89,6 +91,28 @@ def _around(stock: Callable[..., Any]) -> Callable[..., Any]:
     return generic_rnn
 
 
+def _export(stock: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    bound = inspect.signature(stock).bind(*arguments, **options)
+    bound.apply_defaults()
+    given, utils, files = bound.arguments, _exporter("utils"), _exporter("onnx_proto_utils")
+    if not isinstance(model := given["model"], torch.nn.Module):
+        return stock(**given)
+    args = utils._decide_input_format(model, given["args"])
+    args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
+    with utils.select_model_mode_for_export(model, given["training"]):
+        stateless = onnx_streaming.legacy_without_state(model, args)
+        named = stateless and onnx_streaming.legacy_options(stateless, args, given)
+    if not stateless or not named:
+        return stock(**given)
+    import onnx
+
+    stateless.training, write = model.training, files._export_file
+    described = onnx.ModelProto(metadata_props=[{"key": METADATA, "value": stateless.description()}])
+    # Protocol buffers that follow each other are read as one.
+    with attribute(files, "_export_file", lambda proto, *rest: write(proto + described.SerializeToString(), *rest)):
+        return stock(**{**given, **named, "model": stateless, "args": (args, stateless.start)})
+
+
 @contextmanager
 def patch() -> Iterator[None]:
     symbolics = {"aten::_pack_padded_sequence": pack, "aten::_pad_packed_sequence": pad}
@@ -96,6 +120,7 @@ def patch() -> Iterator[None]:
     registry = opset9.registration.registry
     with (
         attribute(opset9, "_generic_rnn", _around(opset9._generic_rnn)),
+        attribute(utils, "_export", partial(_export, utils._export)),
         attribute(utils, "_optimize_graph", partial(_translate, utils._optimize_graph)),
     ):
         for name, symbolic in symbolics.items():
@@ -109,8 +134,11 @@ def patch() -> Iterator[None]:
 
 shim = Shim(
     name="onnx-legacy",
-    fault="the legacy ONNX exporter silently mistranslates packed sequences",
+    fault="the legacy ONNX exporter silently mistranslates packed sequences, and forgets a kept state",
     patch=patch,
-    claims=[Claim(f"rnn/{{packed/{{{_MENDED}}},inputs/lengths}}-{{tanh,relu,gru,lstm}}", "onnx-legacy")],
+    claims=[
+        Claim(f"rnn/{{packed/{{{_MENDED}}},inputs/lengths}}-{{tanh,relu,gru,lstm}}", "onnx-legacy"),
+        Claim("rnn/state/streamed-*", "onnx-legacy"),
+    ],
     has_fault=lambda: "PadPacked" in inspect.getsource(_exporter("symbolic_opset9")),
 )

@@ -74,3 +74,14 @@ def test_a_total_length_that_is_too_short_is_refused():
     file = exported(Packing(nn.GRU(2, 3), total_length=3), ragged(2, 3, 1), dynamo=False)
     with pytest.raises(Exception, match="out of data bounds"):
         runner(file)(*ragged(2, 4, 1))
+
+
+def test_lengths_for_too_few_sequences_are_refused_where_no_native_node_sees_them():
+    class Rows(nn.Module):
+        def forward(self, x, lengths):
+            return pack_padded_sequence(x, lengths).data
+
+    file = exported(Rows(), ragged(4, 3, 1), dynamic_shapes=({1: Dim.DYNAMIC}, {0: Dim.DYNAMIC}))
+    assert_like_eager(file, Rows(), ragged(2, 1))
+    with pytest.raises(Exception, match="Reshape"):
+        runner(file)(torch.randn(4, 3, 2), torch.tensor([2, 1]))

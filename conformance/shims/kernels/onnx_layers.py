@@ -8,7 +8,7 @@ import torch
 from onnxscript import ir
 
 from conformance.shims.kernels.onnx_builder import Builder, origin
-from conformance.shims.kernels.onnx_packing import running
+from conformance.shims.kernels.onnx_packing import counted, running
 
 # For each gate in ONNX's order, its place in PyTorch's.
 _GATE_ORDER = {"rnn_tanh": [0], "rnn_relu": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
@@ -72,7 +72,7 @@ class Stack:
 
     def _scanned(self, x: Any, initial: list[Any], weights: Sequence[Any], lengths: Any) -> list[Any]:
         op, results = self.op, []
-        masks = [] if lengths is None else [op("Unsqueeze", running(op, x, lengths), [2])]
+        masks = [] if lengths is None else [op("Unsqueeze", running(op, x, counted(op, x, lengths)), [2])]
         for reverse, own in enumerate(weights):
             state = [op("Gather", part, reverse, axis=0) for part in initial]
             *final, output = self._direction(x, state, own, masks, bool(reverse))

@@ -43,15 +43,20 @@ def _places(op: Op, lengths: Any) -> Any:
 
 def _checked(op: Op, x: Any, lengths: Any, any_order: bool) -> Any:
     """ONNX has no assertion. Each length is looked up among the good ones, and a bad index ends the run."""
-    lengths = op("Reshape", op("Cast", lengths, to=INT64), _size(op, x, [1]))
+    lengths = op("Cast", lengths, to=INT64)
     least = 1 if any_order else op("Concat", op("Slice", lengths, [1], [_FAR]), [1], axis=0)
     good = op("Concat", op("Range", 0, _size(op, x, 0), 1), _size(op, x, [0]), axis=0)
     return op("Gather", good, op("Where", op("Less", lengths, least), _FAR, lengths), axis=0)
 
 
+def counted(op: Op, x: Any, lengths: Any) -> Any:
+    """The lengths, if there is one for each sequence. A native node checks that itself."""
+    return op("Squeeze", op("Reshape", lengths, op("Concat", [-1], _size(op, x, [1]), axis=0)), [0])
+
+
 def pack(op: Op, x: Any, lengths: Any, any_order: bool = False) -> tuple[Any, Any]:
     lengths = _checked(op, x, lengths, any_order)
-    data = op("GatherND", x, _places(op, lengths))
+    data = op("GatherND", x, _places(op, counted(op, x, lengths)))
     batch_sizes = op("ReduceSum", op("Cast", _within(op, _longest(op, lengths), lengths), to=INT64), [1], keepdims=0)
     op.notes(data).update(padded=x, lengths=lengths)
     op.notes(batch_sizes).update(lengths=lengths)

@@ -1,12 +1,14 @@
 """Targets that go through an ONNX file."""
 
 import inspect
+import json
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +19,7 @@ from conformance.harness.core.errors import describe
 from conformance.harness.core.failure import stages
 from conformance.harness.core.needs import Need
 from conformance.harness.core.packages import missing_packages
+from conformance.harness.core.values import leaves
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.arrays import flat_results, to_array
@@ -26,6 +29,7 @@ from conformance.harness.targets.routes.export import dynamic_shapes
 from conformance.harness.targets.routes.graphs import from_onnx
 
 _CUDA = "CUDAExecutionProvider"
+_STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/shims.md has the format
 
 
 @dataclass
@@ -49,13 +53,47 @@ class OnnxFile:
         onnx.checker.check_model(proto, full_check=True)
         self.graph = from_onnx(proto)
         self.inputs = [value.name for value in proto.graph.input if value.name in self.input_names]
-        self.outputs = [value.name for value in proto.graph.output]
+        starts = json.loads({each.key: each.value for each in proto.metadata_props}.get(_STATE, "{}"))
+        types = {value.name: value.type.tensor_type for value in proto.graph.input}
+        self._axes = {name: [axis.dim_param for axis in each.shape.dim] for name, each in types.items()}
+        self._starts = {
+            name: (np.array(each["start"], onnx.helper.tensor_dtype_to_np_dtype(types[name].elem_type)), each["shape"])
+            for name, each in starts.items()
+        }
+        #: The first value of each state that the model keeps, for the example's sizes. These inputs follow `inputs`,
+        #: and their next values follow `outputs`.
+        self.state = {name: np.broadcast_to(*start).copy() for name, start in self._starts.items()}
+        self.outputs = [value.name for value in proto.graph.output][: len(proto.graph.output) - len(starts)]
         self.opset = next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), None)
 
-    def feeds(self, tensors: Sequence[Tensor]) -> list[Any]:
-        """A call's arguments, as arrays in graph order."""
+    def feeds(self, tensors: Sequence[Tensor], state: Sequence[Any] = ()) -> list[Any]:
+        """A call's arguments, as arrays in graph order. Without a `state`, it is a first call."""
         named = dict(zip(self.input_names, tensors, strict=True))
-        return [to_array(named[name]) for name in self.inputs]
+        own = {name: to_array(named[name]) for name in self.inputs}
+        return [*own.values(), *(state or self._first_state(own))]
+
+    def _first_state(self, own: dict[str, Any]) -> list[Any]:
+        """An axis that has the name of an input's axis takes its size."""
+        sizes = {
+            axis: size for name in own for axis, size in zip(self._axes[name], own[name].shape, strict=False) if axis
+        }
+        return [
+            np.broadcast_to(start, [sizes.get(*pair) for pair in zip(self._axes[name], shape, strict=True)]).copy()
+            for name, (start, shape) in self._starts.items()
+        ]
+
+    def streamed(self, run: Run) -> Run:
+        """Takes and gives the model's own tensors. Each call is fed the state that the last one gave."""
+        state: list[Any] = []
+
+        def call(*tensors: Tensor) -> Any:
+            results = leaves(run(*self.feeds(tensors, state)))
+            if self.state:
+                state[:] = map(np.array, results[-len(self.state) :])
+                del results[-len(self.state) :]
+            return flat_results(results)
+
+        return call
 
 
 class OnnxTarget(ArtifactRoute[OnnxFile]):
@@ -93,7 +131,7 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
         stages.enter(Stage.LOWER)
         run = load_file(runtime or self.runtime, artifact.path, self.options, lambda: artifact.feeds(artifact.example))
         return Program(
-            lambda *tensors: flat_results(run(*artifact.feeds(tensors))),
+            artifact.streamed(run),
             graph=artifact.graph,
             missing_evidence=lambda: None if artifact.graph.computes else "the file holds no RNN",
         )
