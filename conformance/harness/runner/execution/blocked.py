@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 
+from conformance.harness.core.adapter import FOR_BFLOAT16
 from conformance.harness.core.devices import is_pytorchs
 from conformance.harness.core.failure import Kind, same_failure
 from conformance.harness.core.verdicts import Stage, Verdict
@@ -104,7 +105,8 @@ def _control_job(job: Job, name: str) -> Job:
         plug_ins=False,
         options={},
         task=job.task.model_copy(update={"results": None}) if isinstance(job.task, Replay) else Run(),
-        preload=[],
+        preload=[name for name in job.setup.preload if name == FOR_BFLOAT16],
+        shrinks=False,
         shims=[shim for shim in job.setup.shims if shim.lower() in ("all", *ALIASES, *BUILTIN_SHIMS)],
         device=job.setup.device if is_pytorchs(job.setup.device) else "cpu",
     )

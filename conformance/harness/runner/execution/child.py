@@ -7,7 +7,10 @@ import pickle
 import signal
 import sys
 import tempfile
+import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,6 +23,7 @@ from conformance.harness.system.processes import die_first, die_with_parent
 from conformance.harness.targets.routes.forms import handovers
 
 JOB, STAGES, HANDED, OUTPUT, REPLY, TEMPORARY = "job.json", "stages", "handed", "output", "reply.json", "tmp"
+_HANGING = 20  # seconds
 
 
 class _StageLog:
@@ -69,11 +73,30 @@ def _reply(folder: Path) -> Reply:
         return Reply(attempt=replay(job)[0])
     from conformance.harness.pytorch import compat
     from conformance.harness.runner.execution.execute import execute
+    from conformance.harness.runner.execution.needs import is_worth_it, needs_of
 
     if job.setup.plug_ins:
         os.environ[AUTOLOAD] = "1"
         compat.load_device_plug_ins()
-    return Reply(attempt=execute(job)[0])
+    started, on_cpu, pid = time.monotonic(), time.process_time(), os.getpid()
+    attempt, outcome = execute(job)
+    if outcome and os.getpid() == pid and is_worth_it(job, attempt.result, time.process_time() - on_cpu):
+        with _verdict_kept(folder, Reply(attempt=attempt), (job.timeout - (time.monotonic() - started)) / 2):
+            attempt.result.shrunk = needs_of(job, attempt.result, outcome)
+    return Reply(attempt=attempt)
+
+
+@contextmanager
+def _verdict_kept(folder: Path, reply: Reply, seconds: float) -> Iterator[None]:
+    """Whatever the target then does, be it to print, crash or hang, that reply stands."""
+    (folder / REPLY).write_text(reply.model_dump_json(), encoding="utf-8")
+    stages.listener, handovers.listener = lambda stage: None, lambda handed: None
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    faulthandler.dump_traceback_later(max(min(seconds, _HANGING), 0.001), exit=True)
+    with suppress(Exception):
+        yield
+    faulthandler.cancel_dump_traceback_later()
 
 
 def main(folder: Path) -> NoReturn:

@@ -98,6 +98,7 @@ class Job(BaseModel):
     cost: float = 0
     axes: dict[str, Any] = {}
     scored: bool = True
+    shrinks: bool = False  # whether a wrong result is followed by smaller programs, which tell what it needs
     claimed: bool = False  # whether one of the shims promises a pass
     program: str | None = None  # the source of a generated one
     model: str | None = None  # the user's function, for one of its cases

@@ -72,7 +72,7 @@ def _load_the_suite() -> None:
 
     from conformance.harness.cases.catalog import catalog
     from conformance.harness.cases.strategies import UNHURRIED, recipes
-    from conformance.harness.runner.execution import execute  # noqa: F401
+    from conformance.harness.runner.execution import execute, needs  # noqa: F401
 
     catalog()
     find(recipes(), lambda recipe: True, settings=UNHURRIED, random=Random(0))

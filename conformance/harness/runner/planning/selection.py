@@ -26,6 +26,7 @@ from conformance.harness.targets.registry import resolve
 from conformance.harness.targets.routes.builtin import BUILTIN
 from conformance.harness.targets.routes.compile import CompileTarget
 from conformance.harness.targets.routes.export import ExportRoute
+from conformance.harness.targets.routes.kernel import KernelTarget
 from conformance.harness.targets.routes.onnx import OnnxTarget
 from conformance.harness.usermodel.cases import model_cases
 from conformance.shims.mechanism.registry import expand
@@ -177,10 +178,11 @@ def program_job(like: Job, recipe: Recipe, settings: Settings) -> Job:
 
 def _common_job(settings: Settings, reference: str, target: Target) -> Job:
     vendor = reference not in BUILTIN
+    may_use_devices = (vendor and not isinstance(target, KernelTarget)) or settings.device != "cpu"
     setup = Setup(
         reference=reference,
         vendor=vendor,
-        plug_ins=(vendor or settings.device != "cpu") and os.environ.get(AUTOLOAD, "1") == "1",
+        plug_ins=may_use_devices and os.environ.get(AUTOLOAD, "1") == "1",
         warm_up=target.warms_like if target.warms_like in BUILTIN else None,
         preload=list(Adapter.of(target).preload),
         opset=target.opset if isinstance(target, OnnxTarget) else None,
@@ -192,4 +194,7 @@ def _common_job(settings: Settings, reference: str, target: Target) -> Job:
     )
     reason = why_unavailable(target, settings.device)
     task = Settled.by(Kind.SKIPPED, Stage.CAPTURE, reason) if reason else Run()
-    return Job(case="", target=target.name, setup=setup, task=task, repair=None if settings.shim else Run())
+    # Each smaller program would cost an export or a compilation.
+    shrinks = vendor and not setup.repairable
+    repair = None if settings.shim else Run()
+    return Job(case="", target=target.name, setup=setup, task=task, repair=repair, shrinks=shrinks)
