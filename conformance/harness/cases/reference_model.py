@@ -86,7 +86,7 @@ def substitute(model: nn.Module, recurrence: Callable[[str], Recurrence] = Recur
             if isinstance(module, base) and not isinstance(module, reference):
                 own = type(module)
                 module.__class__ = reference if own is base else type(own.__name__, (own, reference), {})
-        if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+        if isinstance(module, tuple(_REFERENCES)):
             vars(module)["recurrence"] = recurrence(kind_of(module))
 
 
