@@ -61,11 +61,13 @@ def patch() -> AbstractContextManager[None]:
 
     core = import_module("torch.onnx._internal.exporter._core")
     axes = import_module("torch.onnx._internal.exporter._dynamic_shapes")
+    passes = import_module("torch.onnx._internal.exporter._ir_passes")
     stock_names = axes.create_rename_mapping
     patches = [
         attribute(core, "export", partial(export, core.export)),
         attribute(axes, "create_rename_mapping", lambda inputs, shapes: stock_names(own_inputs(inputs), shapes)),
         watching_branches(),
+        attribute(passes, "_all_values", partial(_all_values, passes._all_values)),
         attribute(
             core, "_exported_program_to_onnx_program", partial(_translate, core._exported_program_to_onnx_program)
         ),
@@ -75,6 +77,11 @@ def patch() -> AbstractContextManager[None]:
     if find_spec(_SWAPS):
         patches.append(attribute(import_module(_SWAPS), "_register_rnn_while_loop_decomposition", _no_swap))
     return together(*patches)
+
+
+def _all_values(stock: Callable[[Any], Any], model: Any) -> list[Any]:
+    """Those whose sizes get the user's names. Stock PyTorch misses a loop's arguments, so one size has two names."""
+    return [*stock(model), *(value for body in model.graph.subgraphs() for value in body.inputs)]
 
 
 def _no_swap(*arguments: Any) -> AbstractContextManager[None]:

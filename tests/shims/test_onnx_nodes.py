@@ -85,3 +85,10 @@ def test_lengths_for_too_few_sequences_are_refused_where_no_native_node_sees_the
     assert_like_eager(file, Rows(), ragged(2, 1))
     with pytest.raises(Exception, match="Reshape"):
         runner(file)(torch.randn(4, 3, 2), torch.tensor([2, 1]))
+
+
+def test_a_size_has_one_name_in_the_graph_and_in_the_body_of_its_scan():
+    shapes = ({0: Dim("length"), 1: Dim("batch")},)
+    file = exported(nn.LSTM(2, 4, proj_size=3), (torch.randn(4, 2, 2),), dynamic_shapes=shapes)
+    (body,) = (each.g for node in file.graph.node for each in node.attribute if each.name == "body")
+    assert {size.dim_param for value in body.input for size in value.type.tensor_type.shape.dim} <= {"", "batch"}
