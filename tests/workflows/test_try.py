@@ -16,6 +16,10 @@ def model(name):
     return adapter(name, "own_models")
 
 
+def shipped(name):
+    return adapter(name, "shipped_models")
+
+
 def faulty(name):
     return adapter(name, "model_targets")
 
@@ -42,6 +46,32 @@ def test_try_finds_the_fewest_shims_and_names_a_known_fault(warm, tmp_path):
     assert {result["verdict"] for result in shimmed["results"]} == {"pass"} and "loop" in shimmed["shims"]
     assert 'from conformance import shims; shims.install("loop")' in output
     assert "A known fault: The decomposition unrolls the steps" in output
+
+
+def test_try_saves_a_file_with_its_range_and_code_that_calls_it(warm, tmp_path):
+    status, output = warm("try", shipped("packing"), "--target", "onnx-legacy", "--save", "-n", 1, "--out", "out")
+    trial = read(tmp_path / "out" / "try.json")
+    assert status == 0 and trial["artifacts"] == {"onnx-legacy": "artifacts/onnx-legacy/model.onnx"}
+    assert "args[0].shape[0] from 1 up" in trial["ranges"]["onnx-legacy"] in output
+    exec(output.partition("Call it like this:")[2].partition("\nWrote")[0], names := {})
+    assert names["results"][0].shape == (4, 3, 5)
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {"artifacts", "shimmed", "stock", "try.json"}
+
+
+def test_try_saves_no_file_of_a_model_that_fixes_its_length_and_names_the_line(warm, tmp_path):
+    status, output = warm("try", shipped("measured"), "--target", "jit-trace", "--save", "-n", 1, "--out", "out")
+    trial = read(tmp_path / "out" / "try.json")
+    assert status == 1 and not trial["artifacts"] and not (tmp_path / "out" / "artifacts").exists()
+    assert (
+        "count = len(steps)" in trial["unsaved"]["jit-trace"] and "count = len(steps)" in trial["findings"][0]["line"]
+    )
+    assert "No file for jit-trace" in output and "loop" not in output.partition("The fewest shims")[2]
+
+
+@pytest.mark.long
+def test_the_advice_holds_for_a_second_export(warm, tmp_path):
+    status, output = warm("try", shipped("last_state"), "--target", "onnx", "-n", 1, "--out", ".")
+    assert status == 0 and read(tmp_path / "try.json")["needs"]["onnx"] and "shape[0] from 1 up" in output
 
 
 def test_try_names_the_one_rnn_of_three_that_a_target_breaks(warm, tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from conformance.harness.cli import options
 
@@ -16,6 +16,7 @@ def try_model(
     device: options.Device = None,
     seed: options.Seed = None,
     out: options.OutFolder = None,
+    save: Annotated[bool, Option("--save", help="Keep each route's working file, and show how to call it.")] = False,
 ) -> None:
     """Check that your own model compiles and exports right. Exits 1 if a target fails even with shims."""
     from conformance.harness.runner.planning.settings import Settings
@@ -24,4 +25,4 @@ def try_model(
     settings = Settings.parse(
         model=[model], target=target, option=option, timeout=timeout, device=device, seed=seed, out=out
     )
-    raise Exit(session.try_model(settings, workers))
+    raise Exit(session.try_model(settings, workers, save))

@@ -1,6 +1,8 @@
 """A route's file of a user's model, with the example's inputs and the script that calls it."""
 
+import json
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +66,22 @@ def _form(x: Tensor) -> str:
 
 
 def _in_onnx(file: OnnxFile, results: int, folder: Path) -> dict[str, str]:
-    state = _with_the_users_names(file, folder / "model.onnx")
-    arrays: dict[str, Any] = {**dict(zip(file.input_names, map(to_array, file.example), strict=True)), **state}
+    import onnx_ir
+
+    model = onnx_ir.load(file.path)
+    state = _under_the_users_names(model, file.state)
+    onnx_ir.save(model, folder / "model.onnx")
+    arrays: dict[str, Any] = dict(zip(file.input_names, map(to_array, file.example), strict=True))
+    axes = {value.name: [getattr(size, "value", size) for size in value.shape or ()] for value in model.graph.inputs}
+    given = {size: f"{name}.shape[{axis}]" for name in file.inputs for axis, size in enumerate(axes[name])}
+    starts = []
+    for name, first in state.items():
+        follows = [isinstance(size, str) and size in given for size in axes[name]]
+        arrays[name] = first[tuple(slice(1 if each else None) for each in follows)]
+        shape = [
+            given[size] if each else str(n) for size, each, n in zip(axes[name], follows, first.shape, strict=True)
+        ]
+        starts.append(f"    state[{name!a}] = np.broadcast_to(example[{name!a}], [{', '.join(shape)}]).copy()")
     np.savez(folder / "example.npz", **arrays)
     loading = [
         'example = np.load(folder / "example.npz")',
@@ -74,8 +90,10 @@ def _in_onnx(file: OnnxFile, results: int, folder: Path) -> dict[str, str]:
     feeds = [f'"{name}": {name}' for name in file.inputs]
     calling = [f"return session.run(None, {{{', '.join(feeds)}}})"]
     if state:
-        loading.append(f"state = {{name: example[name] for name in {list(state)!a}}}  # at the start of a stream")
+        loading.append("state = {}  # clear it to start a new stream")
         calling = [
+            "if not state:",
+            *starts,
             f"outputs = session.run(None, {{{', '.join([*feeds, '**state'])}}})",
             f"state.update(zip(state, outputs[{results}:]))",
             f"return outputs[:{results}]",
@@ -83,20 +101,18 @@ def _in_onnx(file: OnnxFile, results: int, folder: Path) -> dict[str, str]:
     return _parts("import numpy as np\nimport onnxruntime", loading, calling)
 
 
-def _with_the_users_names(file: OnnxFile, path: Path) -> Mapping[str, np.ndarray]:
-    """Writes the file without the flat model's part in each state's name. Returns the first values, by those names."""
-    import onnx_ir
-
-    model = onnx_ir.load(file.path)
-    made = (value for node in model.graph.all_nodes() for value in node.outputs)
-    taken = {*file.input_names, *model.graph.initializers, *(value.name for value in made)}
-    names = {name: name.removeprefix("model.") for name in vars(file).get("state", {})}
-    names = {old: old if taken & {new, f"{new}_next"} else new for old, new in names.items()}
+def _under_the_users_names(model: Any, state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Takes the flat model's part out of each state's name, in the file too, unless another value has that name."""
+    graph = model.graph
+    made = [value for node in graph.all_nodes() for value in node.outputs]
+    taken = {*graph.initializers, *(value.name for value in (*graph.inputs, *made)), "file", "allow_pickle"}  # or savez
+    names = {old: old if taken & {new := old.removeprefix("model."), f"{new}_next"} else new for old in state}
     renamed = {old + end: new + end for old, new in names.items() for end in ("", "_next")}
-    for value in (*model.graph.inputs, *model.graph.outputs):
-        value.name = renamed.get(value.name or "", value.name)
-    onnx_ir.save(model, path)
-    return {names[name]: np.asarray(first) for name, first in vars(file).get("state", {}).items()}
+    for value in (*graph.inputs, *graph.outputs):
+        value.name = renamed.get(value.name, value.name)
+    for key, (old, new) in product(model.metadata_props, renamed.items()):
+        model.metadata_props[key] = model.metadata_props[key].replace(json.dumps(old), json.dumps(new))
+    return {names[name]: first for name, first in state.items()}
 
 
 def _in_pytorch(route: Target, model: nn.Module, inputs: Inputs, dims: Dims, folder: Path) -> dict[str, str]:

@@ -151,8 +151,9 @@ class SizeRange:
         parts, plain = [], set()
         for name, root in self.roots.items():
             tried = [point[name] for point in (self.example, *right)]
-            ones = [point for point in refused if point[name] == 1]
-            low, high = max(root.low, 2 if ones or 1 not in tried else 1), root.high
+            low, high = min(tried), root.high
+            if any(point[name] == 1 and not self.is_outside(point, kept) for point in refused):
+                low = min(n for n in (*tried, max(root.given, 2)) if n > 1)
             for guard in (guard for guard in kept if self.roots_of(guard) == [name]):
                 flips = self.flips(guard, name)
                 below, above = [n for n in flips if n <= root.given], [n - 1 for n in flips if n > root.given]

@@ -1,5 +1,6 @@
 """What causes a failure of a user's model: a known fault, an RNN, or something else."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,21 @@ from conformance.harness.runner.execution.jobs import Ask, Job
 from conformance.harness.runner.planning.plan import Plan
 from conformance.harness.workflows.trying.rounds import Search
 
+_LEN = "len() gives a plain number, where shape[0] stays dynamic."
+
 
 def whose(plan: Plan, job: Job, result: Result, answer: Path) -> Search[Finding]:
     """`answer` is a file for a case's process to write."""
+    known, line = plan.known_fault(job, result), str(result.axes.get("line", "")) or None
 
     def finding(owner: Any, summary: str, **more: Any) -> Finding:
         facts = result.model_dump(include={"target", "case", "verdict", "message"})
-        return Finding(**facts, shimmed=bool(job.setup.shims), whose=owner, summary=summary, **more)
+        return Finding(**facts, shimmed=bool(job.setup.shims), whose=owner, summary=summary, line=line, **more)
 
-    if known := plan.known_fault(job, result):
+    if line and not (known and "python_loop" in known.axes):
+        measures = re.search(r"\blen\(", line) and not job.axes.get("python_loop")
+        return finding("not the rnn", f"{line}\n{_LEN}" if measures else line)
+    if known:
         return finding("known fault", f"A known fault: {known.reason} {known.link or ''}".rstrip())
     if result.verdict == Verdict.BLOCKED:
         return finding("unknown", f"PyTorch bug: this also fails without {job.target}.")

@@ -1,7 +1,7 @@
 """The fewest shims under which all of a model's cases pass on one target."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.globs import matches
@@ -21,13 +21,13 @@ class Fewest:
     stock: Sequence[Verdict]
     shimmed: Sequence[Verdict]
     hints: Collection[str] = ()
-    _passes: dict[tuple[On, str], bool] = field(default_factory=dict)
+    _passes: dict[tuple[On, str, str], bool] = field(default_factory=dict)
 
     def search(self) -> Search[list[str] | None]:
         """The names to install, which bring what they need. With any one shim less, a case fails."""
         for on, verdicts in ((On(), self.stock), (On(self.shims), self.shimmed)):
-            self._passes |= {(on, job.case): v == Verdict.PASS for job, v in zip(self.jobs, verdicts, strict=True)}
-        failing = [job for job in self.jobs if not self._passes[On(), job.case]]
+            self._passes |= {_key(on, job): v == Verdict.PASS for job, v in zip(self.jobs, verdicts, strict=True)}
+        failing = [job for job in self.jobs if not self._passes[_key(On(), job)]]
         if not failing:
             return []
         for start in self._starts():
@@ -38,6 +38,17 @@ class Fewest:
                     if (yield from self._work(least, self.jobs)):
                         return self._roots(least)
         return None
+
+    def without(self, job: Job) -> "Fewest":
+        """It shares what this search has found out."""
+        rows = [row for row in zip(self.jobs, self.stock, self.shimmed, strict=True) if row[0] is not job]
+        jobs, stock, shimmed = zip(*rows, strict=True)
+        return replace(self, jobs=jobs, stock=stock, shimmed=shimmed)
+
+    def with_mended(self, job: Job) -> "Fewest":
+        """With one more job, which fails without shims and passes with all."""
+        stock, shimmed = [Verdict.ERROR, *self.stock], [Verdict.PASS, *self.shimmed]
+        return replace(self, jobs=[job, *self.jobs], stock=stock, shimmed=shimmed)
 
     def _starts(self) -> list[On]:
         """If all shims fail too, fewer can do better only where the shims made a case worse."""
@@ -63,15 +74,22 @@ class Fewest:
         return on
 
     def _work(self, on: On, jobs: Sequence[Job]) -> Search[bool]:
-        unknown = [job for job in jobs if (on, job.case) not in self._passes]
-        if unknown and all(self._passes.get((on, job.case), True) for job in jobs):
-            results = yield [job.but(shims=self._roots(on), controls=[]) for job in unknown]
-            for job, result in zip(unknown, results, strict=True):
-                self._passes[on, job.case] = result is not None and result.verdict == Verdict.PASS
-        return all(self._passes.get((on, job.case)) for job in jobs)
+        """One job at a time, since the first that fails settles it."""
+        if not all(self._passes.get(_key(on, job), True) for job in jobs):
+            return False
+        for job in (job for job in jobs if _key(on, job) not in self._passes):
+            (result,) = yield [job.but(shims=self._roots(on), controls=[])]
+            self._passes[_key(on, job)] = result is not None and result.verdict == Verdict.PASS
+            if not self._passes[_key(on, job)]:
+                return False
+        return True
 
     def _with_needs(self, names: Iterable[str]) -> On:
         return On(other for name in names for other in (name, *self._with_needs(self.shims[name].needs)))
 
     def _roots(self, on: On) -> list[str]:
         return sorted(on - {need for name in on for need in self.shims[name].needs})
+
+
+def _key(on: On, job: Job) -> tuple[On, str, str]:
+    return on, job.case, job.task.do

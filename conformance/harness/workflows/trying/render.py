@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections import defaultdict
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -14,6 +15,7 @@ from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report.report import Report
 from conformance.harness.report.text import printable
 from conformance.harness.report.try_record import Finding, Trial
+from conformance.harness.workflows.trying.artifacts import calling_code
 
 _MESSAGE_LINES = 2
 _STYLES = {Verdict.PASS: "green", Verdict.SKIPPED: "dim", Verdict.BLOCKED: "yellow"}
@@ -25,17 +27,40 @@ def print_trial(console: Console, trial: Trial, stock: Report, shimmed: Report, 
     console.print("The fewest shims for each route", style="bold")
     width = max((len(printable(name)) for name in trial.needs), default=0)
     for name, needs in trial.needs.items():
-        console.print(f"  {printable(name):{width}}  {_line(needs, name in compiling)}", soft_wrap=True)
+        remark = "  # for inference only: its gradients fail" if name in trial.inference_only else ""
+        console.print(f"  {printable(name):{width}}  {_line(needs, name in compiling)}{remark}", soft_wrap=True)
+    for note in (note for note in trial.notes if note not in stock.notes):
+        console.print(printable(f"Note: {note}"), soft_wrap=True)
+    if trial.ranges:
+        console.print("\nThe sizes at which each file is right", style="bold")
+    for name, sizes in trial.ranges.items():
+        console.print(f"  {printable(name):{width}}  {printable(sizes)}", soft_wrap=True)
     groups: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in trial.findings:
         group = groups[
-            finding.summary, finding.whose == "known fault" or without_details(finding.message), finding.command
+            finding.summary,
+            finding.line or finding.whose == "known fault" or without_details(finding.message),
+            finding.command,
         ]
         if not any((other.target, other.case) == (finding.target, finding.case) for other in group):
             group.append(finding)
     for group in groups.values():
         console.print("\n" + printable(_heading(group)), style="bold", soft_wrap=True)
         console.print(printable(textwrap.indent("\n".join(_details(group[0])), "  ")), soft_wrap=True)
+
+
+def print_files(console: Console, trial: Trial, out: Path) -> None:
+    """The code is not indented, so that it can be pasted."""
+    for name, path in trial.artifacts.items():
+        console.print(printable(f"\nSaved {out / path} for {name}. Call it like this:\n"), style="bold", soft_wrap=True)
+        console.print(calling_code(out / path), end="", soft_wrap=True)
+    for name, why in trial.unsaved.items():
+        first, *rest = why.splitlines()
+        console.print(printable(f"\nNo file for {name}: {first}"), style="bold", soft_wrap=True)
+        for line in rest:
+            console.print(printable(f"  {line}"), soft_wrap=True)
+    if not trial.artifacts and not trial.unsaved:
+        console.print("\nNone of these targets makes a file. Add --target export or --target onnx.", soft_wrap=True)
 
 
 def _table(stock: Report, shimmed: Report) -> Table:
@@ -75,7 +100,8 @@ def _heading(group: list[Finding]) -> str:
 
 def _details(finding: Finding) -> list[str]:
     first, *rest = finding.message.splitlines()[:_MESSAGE_LINES] or [""]
-    lines = [finding.summary, f"{finding.verdict}: {first}", *(() if finding.whose == "known fault" else rest)]
+    own = [finding.line] if finding.line else rest if finding.whose != "known fault" else []
+    lines = [finding.summary, f"{finding.verdict}: {first}", *(line for line in own if line not in finding.summary)]
     if finding.command:
         lines += [
             "The smallest case of the suite that fails in the same way, with none of your code or weights:",

@@ -14,31 +14,38 @@ from conformance.harness.core.verdicts import Verdict
 from conformance.harness.report import terminal
 from conformance.harness.report.report import Result
 from conformance.harness.report.text import gist, printable
-from conformance.harness.report.try_record import Finding, Trial
-from conformance.harness.runner.execution.jobs import Ask, Job
+from conformance.harness.report.try_record import RANGE, Finding, Trial
+from conformance.harness.runner.execution.jobs import Job
 from conformance.harness.runner.execution.scheduler import Scheduler, worker_count
 from conformance.harness.runner.planning.models import survey_with_models
 from conformance.harness.runner.planning.recorder import RunRecorder
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.system.files import ensure_writable, sole_writer, write_atomically
 from conformance.harness.system.processes import interruptible
+from conformance.harness.workflows.trying.advice import Advice, advise
+from conformance.harness.workflows.trying.artifacts import folder_names, publish
 from conformance.harness.workflows.trying.attribution import whose
 from conformance.harness.workflows.trying.fewest import Fewest
-from conformance.harness.workflows.trying.render import print_trial
+from conformance.harness.workflows.trying.render import print_files, print_trial
 from conformance.harness.workflows.trying.rounds import Results, Search, in_rounds
 
 _MANY_STEPS = 300
+_DOING = {"run": "Trying fewer shims", "second-export": "Checking a second export", "save": "Checking the saved file"}
 
 
-def try_model(settings: Settings, workers: str) -> int:
-    """0 if every route works, with shims or without, and 1 if not."""
+def try_model(settings: Settings, workers: str, save: bool = False) -> int:
+    """0 if every route works for inference, with shims or without, and gives its file if that is asked. Or else 1."""
     count, console, record = worker_count(workers), terminal.plain_console(soft_wrap=True), settings.out / "try.json"
     ensure_writable(record)
-    with sole_writer(settings.out, **{record.stem: Trial}):
-        return _try(settings, count, console, record)
+    # Files are made and checked beside their place, so that moving them there is one step.
+    with (
+        sole_writer(settings.out, **{record.stem: Trial}),
+        tempfile.TemporaryDirectory(prefix=".try-", dir=settings.out) as scratch,
+    ):
+        return _try(settings, save, count, console, record, Path(scratch).resolve())
 
 
-def _try(settings: Settings, count: int, console: Console, record: Path) -> int:
+def _try(settings: Settings, save: bool, count: int, console: Console, record: Path, scratch: Path) -> int:
     try:
         with interruptible(), Scheduler(settings.forks, count) as scheduler:
             console.print(printable(f"Examining {settings.model[0]} in eager PyTorch"))
@@ -46,20 +53,55 @@ def _try(settings: Settings, count: int, console: Console, record: Path) -> int:
             record.unlink(missing_ok=True)
             _run(stock, shimmed, scheduler, console)
             run = partial(_answers, scheduler, console)
-            needs = in_rounds({name: each.search() for name, each in _searches(stock, shimmed).items()}, run)
-            hopeless = [name for name, found in needs.items() if found is None]
-            with tempfile.TemporaryDirectory() as folder:
-                findings = _findings(stock, shimmed, hopeless, Path(folder), run)
+            searches = _searches(stock, shimmed)
+            folders = folder_names(searches)
+            advice = in_rounds({name: advise(searches[name], scratch / folders[name], save) for name in searches}, run)
+            unmended = [name for name, each in advice.items() if each.needs is None or each.inference_only]
+            findings = _findings(stock, shimmed, unmended, scratch, run)
     except KeyboardInterrupt:
         raise UsageError("Interrupted.") from None
+    needs = {name: each.needs for name, each in advice.items()}
     trial = Trial(model=settings.model[0], notes=stock.report.notes, needs=needs, findings=findings)
+    for name, each in advice.items():
+        _note_advice(trial, name, each, save)
+        if save and each.has_file:
+            fault = _why_none_works(shimmed, name) if each.needs is None else each.fault
+            if path := publish(None if fault else each.folder, settings.out, folders[name]):
+                trial.artifacts[name] = path
+            else:
+                trial.unsaved[name] = str(fault)
     write_atomically(record, trial.model_dump_json(indent=1) + "\n")
     compiling = {
         job.target for job in stock.plan.jobs if job.route in ("compile", "inductor") and job.target != "eager"
     }
     print_trial(console, trial, stock.report, shimmed.report, compiling)
+    if save:
+        print_files(console, trial, settings.out)
     console.print(printable(f"\nWrote try.json, stock/report.json and shimmed/report.json in {settings.out}."))
-    return int(bool(hopeless))
+    return int(None in needs.values() or bool(trial.unsaved))
+
+
+def _note_advice(trial: Trial, name: str, advice: Advice, save: bool) -> None:
+    if advice.inference_only:
+        trial.inference_only.append(name)
+    if advice.for_a_second_export:
+        trial.notes.append(f"On {name}, a process's first export needs fewer shims than a later one.")
+    if advice.fault and not save:
+        trial.notes.append(f"On {name}, only a process's first export works. A later one gets {advice.fault}")
+    if not advice.fault and (advice.folder / RANGE).exists():
+        trial.ranges[name] = (advice.folder / RANGE).read_text(encoding="utf-8")
+
+
+def _why_none_works(shimmed: RunRecorder, name: str) -> str:
+    """By the first case of inference that fails with all shims."""
+    jobs = [job for job in shimmed.plan.jobs if job.target == name and not job.case.endswith("/gradients")]
+    lines = ["no shims make it work"]
+    for job in [job for job in jobs if shimmed.results[job.key].verdict != Verdict.PASS][:1]:
+        result = shimmed.results[job.key]
+        lines.append(str(result.axes.get("line") or result.message.partition("\n")[0]))
+        if job.facts and job.facts.state:
+            lines.append(f"The model keeps a state in {', '.join(job.facts.state)}.")
+    return "\n".join(lines)
 
 
 def _recorders(settings: Settings, scheduler: Scheduler) -> tuple[RunRecorder, RunRecorder]:
@@ -91,12 +133,10 @@ def _run(stock: RunRecorder, shimmed: RunRecorder, scheduler: Scheduler, console
 
 
 def _answers(scheduler: Scheduler, console: Console, jobs: Sequence[Job]) -> Results:
-    doing = (
-        "Looking for the cause"
-        if any(isinstance(job.task, Ask) or not job.model for job in jobs)
-        else "Trying fewer shims"
-    )
-    console.print(printable(f"{doing} on {', '.join(dict.fromkeys(job.target for job in jobs))}"))
+    doing = [_DOING.get(job.task.do if job.model else "", "Looking for the cause") for job in jobs]
+    for words in dict.fromkeys(doing):
+        targets = dict.fromkeys(job.target for job, own in zip(jobs, doing, strict=True) if own == words)
+        console.print(printable(f"{words} on {', '.join(targets)}"))
     ended = {id(job): result for job, result in scheduler.stream(jobs)}
     return [result if isinstance(result := ended[id(job)], Result) else None for job in jobs]
 
@@ -117,7 +157,7 @@ def _searches(stock: RunRecorder, shimmed: RunRecorder) -> dict[str, Fewest]:
 
 
 def _findings(
-    stock: RunRecorder, shimmed: RunRecorder, hopeless: list[str], folder: Path, run: partial[Results]
+    stock: RunRecorder, shimmed: RunRecorder, unmended: list[str], folder: Path, run: partial[Results]
 ) -> list[Finding]:
     """Of stock PyTorch's failures, and those with shims that are new or that none mend. One speaks for its like."""
     searches: dict[tuple[object, ...], Search[Finding]] = {}
@@ -125,10 +165,11 @@ def _findings(
     for recorder in (stock, shimmed):
         for job in recorder.plan.jobs:
             result = recorder.results[job.key]
-            matters = recorder is stock or job.target in hopeless or stock.results[job.key].verdict == Verdict.PASS
+            matters = recorder is stock or job.target in unmended or stock.results[job.key].verdict == Verdict.PASS
             if matters and result.verdict not in (Verdict.PASS, Verdict.SKIPPED):
                 known = recorder.plan.known_fault(job, result)
-                kind = job.target, result.verdict, result.stage, known.reason if known else gist(result)
+                cause = known.reason if known else gist(result), result.axes.get("line")
+                kind = job.target, result.verdict, result.stage, cause
                 failures.append((kind, result, recorder is shimmed))
                 if kind not in searches:
                     searches[kind] = whose(recorder.plan, job, result, folder / f"{len(searches)}.json")
