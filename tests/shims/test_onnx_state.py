@@ -117,9 +117,13 @@ def test_a_buffer_starts_at_its_value_and_keeps_that(dynamo):
     assert model.total.tolist() == [1, 1]
 
 
-def test_a_program_or_a_scripted_module_that_writes_to_a_buffer_is_refused():
-    example = (torch.ones(2),)
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript compiler")
+def test_a_scripted_module_that_writes_to_a_buffer_is_refused():
     with pytest.raises(torch.onnx.OnnxExporterError, match="state in total,"):
-        exported(torch.jit.script(Sums()), example, dynamo=False)
+        exported(torch.jit.script(Sums()), (torch.ones(2),), dynamo=False)
+
+
+def test_a_program_that_writes_to_a_buffer_is_refused():
+    example = (torch.ones(2),)
     with shims.applied("onnx"), pytest.raises(torch.onnx.OnnxExporterError, match="state in total,"):
         torch.onnx.export(torch.export.export(Sums(), example))

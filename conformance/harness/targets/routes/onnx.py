@@ -29,7 +29,7 @@ from conformance.harness.targets.routes.export import dynamic_shapes
 from conformance.harness.targets.routes.graphs import from_onnx
 
 _CUDA = "CUDAExecutionProvider"
-_STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/shims.md has the format
+STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/shims.md has the format
 
 
 @dataclass
@@ -53,7 +53,7 @@ class OnnxFile:
         onnx.checker.check_model(proto, full_check=True)
         self.graph = from_onnx(proto)
         self.inputs = [value.name for value in proto.graph.input if value.name in self.input_names]
-        starts = json.loads({each.key: each.value for each in proto.metadata_props}.get(_STATE, "{}"))
+        starts = json.loads({each.key: each.value for each in proto.metadata_props}.get(STATE, "{}"))
         types = {value.name: value.type.tensor_type for value in proto.graph.input}
         self._axes = {name: [axis.dim_param for axis in each.shape.dim] for name, each in types.items()}
         self._starts = {
