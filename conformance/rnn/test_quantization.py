@@ -177,6 +177,18 @@ def test_dynamic_sizes(case, target):
 
 
 @cases(
+    each_kind("long", kinds=["lstm"], main=[], bidirectional=True, given_state=False, length=140),
+    each_kind("wide", kinds=["gru"], main=[], bidirectional=True, given_state=False, input_size=1030),
+    needs=Need.QUANTIZED | Need.DYNAMIC,
+    axes={"quantized": "dynamic"},
+)
+def test_dynamic_large(case, target):
+    """A dynamically quantized RNN gives eager's results on a long sequence, and on a wide input."""
+    quantized = quantizers.dynamic(case, case.model())
+    check_as_in_eager(target, quantized, case.inputs(length=3), case.inputs(), dynamic=[{0: "length"}])
+
+
+@cases(
     each_kind(kinds=CELL_KINDS, main=["gru"], **WIDE),
     needs=Need.QUANTIZED,
     axes={"quantized": "dynamic", "module": "cell"},
