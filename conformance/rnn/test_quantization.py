@@ -185,7 +185,8 @@ def test_dynamic_sizes(case, target):
 def test_dynamic_large(case, target):
     """A dynamically quantized RNN gives eager's results on a long sequence, and on a wide input."""
     quantized = quantizers.dynamic(case, case.model())
-    check_as_in_eager(target, quantized, case.inputs(length=3), case.inputs(), dynamic=[{0: "length"}])
+    judged = scaled(case.inputs(), case.config.input_size**-0.5)  # or honest roundings would grow with the width
+    check_as_in_eager(target, quantized, case.inputs(length=3), judged, dynamic=[{0: "length"}])
 
 
 @cases(
