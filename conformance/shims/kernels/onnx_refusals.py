@@ -1,6 +1,6 @@
 """Nodes that end the run of an ONNX file whose inputs break a condition on their sizes.
 
-ONNX has no assertion. But every runtime must refuse to reshape one element into four, and its error names the node,
+ONNX has no assertion. But one element cannot be reshaped into four, and the error for that names the node,
 which is named for the condition. The inputs then pass through a lookup by that element, so no optimizer can drop it.
 """
 
