@@ -10,7 +10,8 @@ from tests.support import third_party_models
 NAMES = [
     name for name, value in vars(third_party_models).items() if getattr(value, "__module__", "").startswith("tests")
 ]
-WITHOUT_A_FILE = {"silero": {"export", "onnx"}}
+# The first is scripted. The second compares the batch with the one that it was made for, which fixes that size.
+WITHOUT_A_FILE = ("silero", "ligru")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -25,4 +26,4 @@ def test_it_gives_its_files_and_no_shim_harms_it(in_process, tmp_path, capsys, n
     assert status in (0, 1) and trial["needs"]["eager"] == []
     pairs = zip(stock, shimmed, strict=True)
     assert not [new for old, new in pairs if old["verdict"] == "pass" != new["verdict"]]
-    assert {"export", "onnx"} - set(trial["artifacts"]) == WITHOUT_A_FILE.get(name, set())
+    assert {"export", "onnx"} <= set(trial["unsaved" if name in WITHOUT_A_FILE else "artifacts"])
