@@ -19,6 +19,7 @@ FOR_BFLOAT16 = "ml_dtypes"  # which takes as long to import as ten cases of a ke
 COMPILE_NEEDS = ~(Need.GRAPH | Need.ONNX_GRAPH | Need.KERNELS | Need.ONNX_FILE | Need.STREAMING)
 TRACE_NEEDS = Need.DYNAMIC | Need.PYTHON | Need.ARITHMETIC
 EXPORT_NEEDS = TRACE_NEEDS | Need.TRAINING | Need.MUTATION | Need.STRIDES | Need.BRANCHES | Need.QUANTIZED
+EXPORT_NEEDS |= Need.STREAMING
 # The legacy exporter traces, and so takes one branch for good.
 ONNX_NEEDS = {"legacy": TRACE_NEEDS | Need.ONNX_FILE | Need.STREAMING | Need.QUANTIZED}
 ONNX_NEEDS["dynamo"] = ONNX_NEEDS["legacy"] | Need.BRANCHES
