@@ -1,6 +1,7 @@
 """The example kernel, each time with one fault."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -47,6 +48,25 @@ def dies_if_plainer(kind, x, state, weights, lengths, reverse):
         print("about to die")
         os.abort()
     return layer(kind, x, state, weights, lengths, False)
+
+
+@target
+def wrong_at_the_third_call(*arguments):
+    _CALLS.append(None)
+    output, state = layer(*arguments)
+    return output + np.float32(len(_CALLS) == 3), state
+
+
+@target
+def pytorch_for_long_inputs(kind, x, *rest):
+    output, state = layer(kind, x, *rest)
+    return torch.from_numpy(output).mul(1).numpy() if len(x) > 100 else output, state
+
+
+@target
+def pytorch_in_a_thread(*arguments):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(_by_pytorch, *arguments).result()
 
 
 @target

@@ -86,6 +86,18 @@ def test_a_kernel_that_calls_pytorch_falls_back_unless_it_says_so(verdict):
     assert [verdict(GRU, kernel(name)).verdict for name in ("by_pytorch", "declares_pytorch")] == ["fallback", "pass"]
 
 
+@pytest.mark.parametrize(
+    ("name", "case", "due"),
+    [
+        ("wrong_at_the_third_call", GRU, "wrong"),
+        ("pytorch_for_long_inputs", "rnn/options/long-t260-gru", "fallback"),
+        ("pytorch_in_a_thread", GRU, "fallback"),
+    ],
+)
+def test_a_kernel_is_watched_at_every_size_and_in_later_calls(verdict, name, case, due):
+    assert verdict(case, kernel(name)).verdict == due
+
+
 def test_options_are_keywords_of_the_kernel(verdict):
     assert [verdict(GRU, kernel("scaled"), option=[f"scale={n}"]).verdict for n in (1, 2)] == ["pass", "wrong"]
 
@@ -117,3 +129,4 @@ def test_the_layer_must_be_a_function():
 def test_its_failure_has_a_repro(command):
     done = command("repro", "--target", kernel("never_reverses"), "--case", "rnn/packed/stacked-gru", "--out", "bug")
     assert done.status == 0, done.output
+    assert "to rnn/programs/tanh-bi-l1-f32-t2-b1-i1-h1 in" in done.output and "first wrong at layer 0" in done.output

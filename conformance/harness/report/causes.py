@@ -57,7 +57,7 @@ class _Grouping:
         for result in left:
             if result.shrunk and not result.shrunk.case:
                 form = Form.of(result)
-                special[form.diagnosis or (form.kind, "history" in result.shrunk.features)].append(result)
+                special[form.diagnosis or (form.kind, result.topic)].append(result)
         yield from (self._cause(own, _topics(own) + _symptom(own, own)) for own in special.values())
         yield from self._by_neighbours([result for result in left if not result.shrunk or result.shrunk.case])
 
