@@ -85,7 +85,14 @@ def test_a_shim_whose_name_has_moved_is_refused_with_that_name(moved, name):
 
 def test_all_goes_on_without_that_shim_and_those_that_need_it(moved):
     with pytest.warns(RuntimeWarning, match="`all` leaves out") as told, shims.applied("all") as names:
-        assert set(shims.available()) - set(names) == {"inductor-loops", "loop", "onnx", "packed", "python-loops"}
+        assert set(shims.available()) - set(names) == {
+            "inductor-loops",
+            "loop",
+            "onnx",
+            "packed",
+            "python-loops",
+            "quantized",
+        }
     assert any("can_reuse" in str(warning.message) for warning in told)
     assert any(line.startswith("loop         left out of all") for line in list_things._shim_lines([]))
 

@@ -2,8 +2,8 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -199,19 +199,25 @@ class ExportTracer(Tracer):
             return iter(real(stand_in))
         try:
             bytecode.check_statement(code, head)
+            python_objects.check_profiler()
         except Left as reason:
             note(place, reason)
             return iter(real(stand_in))
         steps.used = steps.kind not in (range, list, tuple)
         shadows.shadow_all(frame.f_globals)
-        live = bytecode.live_names(code, head)
-        return self._looped(
-            turns(self, place, steps, lambda: State(self, python_objects.roots(frame, live), _describe))
-        )
+        reach = python_objects.Reach(frame, bytecode.live_names(code, head))
+        return _recorded(turns(self, place, steps, lambda: State(self, reach.roots(), _describe)), reach, self, place)
 
-    def _looped(self, values: Iterator[Value]) -> Iterator[Value]:
-        with shadows.numbers_as_ints():
-            yield from values
+
+def _recorded(
+    values: Generator[Value, None, None], reach: python_objects.Reach, tracer: Tracer, place: Place
+) -> Iterator[Value]:
+    with closing(values):
+        for value in values:
+            with ExitStack() as stack:
+                if place in tracer.running:
+                    stack.enter_context(together(reach.recording(), shadows.numbers_as_ints()))
+                yield value
 
 
 def _describe(thing: Any) -> Any:

@@ -7,7 +7,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,17 +15,49 @@ import torch
 from torch import nn
 
 from conformance.shims.python_loops.state import Parts
-from conformance.shims.python_loops.tracer import is_users
+from conformance.shims.python_loops.tracer import Left, is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
 _TORCHS_DATA = ("torch.nn.", "torch.distributions.")
 
 
-def roots(frame: FrameType, live: list[str]) -> Parts:
-    variables = frame.f_locals
-    yield from ((name, variables[name]) for name in live if name in variables)
-    yield from _globals(frame.f_code, frame.f_globals, "")
-    yield from ((name, hooks) for name, hooks in vars(nn.modules.module).items() if name.startswith("_global_forward"))
+class Reach:
+    """Where a loop's reach begins: its variables, and the globals of each function that a turn has run."""
+
+    def __init__(self, frame: FrameType, live: list[str]) -> None:
+        self.frame, self.live, self.ran = frame, live, {frame.f_code: frame.f_globals}
+
+    def roots(self) -> Parts:
+        variables = self.frame.f_locals
+        yield from ((name, variables[name]) for name in self.live if name in variables)
+        for code, namespace in list(self.ran.items()):
+            if is_users(namespace.get("__name__")):
+                yield from _globals(code, namespace)
+        yield from (
+            (name, hooks) for name, hooks in vars(nn.modules.module).items() if name.startswith("_global_forward")
+        )
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """A profiler of C, such as cProfile, cannot be put back from Python, so `check_profiler` comes first."""
+        outer, ran = sys.getprofile(), self.ran
+
+        def record(frame: FrameType, event: str, argument: Any) -> None:
+            if event == "call":
+                ran[frame.f_code] = frame.f_globals
+            if outer:
+                outer(frame, event, argument)
+
+        sys.setprofile(record)
+        try:
+            yield
+        finally:
+            sys.setprofile(outer)
+
+
+def check_profiler() -> None:
+    if not (sys.getprofile() is None or callable(sys.getprofile())):
+        raise Left("a profiler is running")
 
 
 def _names(code: CodeType) -> list[str]:
@@ -33,10 +65,10 @@ def _names(code: CodeType) -> list[str]:
     return list(dict.fromkeys([*code.co_names, *inner]))
 
 
-def _globals(code: CodeType, namespace: dict[str, Any], prefix: str) -> Parts:
+def _globals(code: CodeType, namespace: dict[str, Any]) -> Parts:
     """Those that the code names, also in the modules that it names or imports."""
     names, seen = _names(code), {id(torch), id(sys)}
-    spaces = [(prefix, namespace), (prefix, {name: sys.modules[name] for name in names if name in sys.modules})]
+    spaces = [("", namespace), ("", {name: sys.modules[name] for name in names if name in sys.modules})]
     for path, space in spaces:
         for name in space if "globals" in names and space is namespace else filter(space.__contains__, names):
             if not issubclass(type(space[name]), ModuleType):
@@ -77,8 +109,7 @@ def describe(thing: Any) -> tuple[Any, Parts | None]:
         return id(thing), ()
     if kind is FunctionType:
         cells = [*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__]
-        own = _globals(thing.__code__, thing.__globals__, ": ") if is_users(thing.__globals__.get("__name__")) else ()
-        return thing.__code__, [*(("", cell) for cell in cells), *own, *_attributes(thing)]
+        return thing.__code__, [*(("", cell) for cell in cells), *_attributes(thing)]
     if issubclass(kind, type):
         bases = [("", base) for base in thing.__bases__]
         return id(thing), [*_attributes(thing), *bases] if is_users(thing.__module__) else ()

@@ -5,7 +5,7 @@ rest, it stays in the graph, the third is tried, and after that the loop goes on
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ from conformance.shims.python_loops.turn import lower
 _TRIES = 2
 
 
-def turns(tracer: Tracer, place: Place, steps: Steps, look: Callable[[], State]) -> Iterator[Value]:
+def turns(tracer: Tracer, place: Place, steps: Steps, look: Callable[[], State]) -> Generator[Value, None, None]:
     """What the `for` statement gets. `look` gives the state of the program at the head of the loop."""
     count, ranges = tracer.example(steps.length), dict(tracer.shape_env.var_to_range)
     reason, done = Left("the example makes fewer than two turns"), 0

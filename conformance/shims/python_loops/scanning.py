@@ -1,7 +1,7 @@
 """A turn's graph as one `scan`.
 
-What is the same in every turn is computed before the scan. So is the index, as a vector, and each row that it picks.
-The scan has as many turns as the loop, and idles through those that were traced one by one. So it is never empty, and
+What is the same in every turn is computed before the scan. So is the index, as a vector, each row that it picks, and
+such a row's product with a weight. The scan has as many turns as the loop, and idles through those that were traced one by one. So it is never empty, and
 no tensor has a length such as n - 1, which PyTorch would assume not to be 1.
 """
 
@@ -31,6 +31,7 @@ _ARITHMETIC: dict[Any, Callable[..., Any]] = {
 _ELEMENTWISE = {
     getattr(aten, name) for name in ["add", "sub", "rsub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge"]
 }
+_PICKS = (aten.select.int, aten.slice.Tensor)
 _FILLS = (aten.full.default, aten.scalar_tensor.default)
 
 
@@ -65,6 +66,13 @@ class Scan:
     def _stage(self, node: Node, index: Index) -> list[Node]:
         given, target = node.all_input_nodes, node.target
         varying = [each for each in given if each in self.inside or each in self.rows or each in self.carried]
+        if target in (aten.addmm.default, aten.mm.default) and varying == [node.args[-2]] and varying[0] in self.rows:
+            if (
+                node.args.count(varying[0]) == 1
+                and not node.kwargs
+                and all(x.meta["val"].dim() == 1 for x in node.args[:-2])
+            ):
+                return self.rows  # one product for all turns
         if not any(each in self.numbers for each in given):
             is_size = target is aten.sym_size.int and given[0] in self.carried
             return self.inside if varying and not is_size else self.before
@@ -79,7 +87,7 @@ class Scan:
             index.require_not_negative(source.shape[dim] - stop, reason)
             if not isinstance(node.meta["val"].shape[dim], int) and node.meta["val"].shape[dim].node.expr.free_symbols:
                 raise Left("it takes a slice of a dynamic width at its index")
-        if target in (aten.select.int, aten.slice.Tensor):
+        if target in _PICKS:
             return self.inside if varying else self.rows
         sizes = node.args[0] if target is aten.full.default else ()
         if (
@@ -103,7 +111,7 @@ class Scan:
             for node in self.numbers[1:]:
                 values[node] = _for_all_turns(node, values)
             for node in self.rows:
-                values[node] = _picked(node, values, live)
+                values[node] = _picked(node, values, live) if node.target in _PICKS else _product(node, values)
             last, emitted = scan(
                 self._turn,
                 [values[node] for node in self.carried],
@@ -166,6 +174,11 @@ def _picked(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
     return torch.stack(rows, dim % source.dim() + 1)
 
 
+def _product(node: Node, values: dict[Node, Any]) -> Tensor:
+    *bias, rows, weight = map_arg(node.args, values.__getitem__)
+    return torch.nn.functional.linear(rows, weight.T, *bias)
+
+
 def _with_rows(tensor: Tensor, dim: int, index: Tensor, rows: Tensor, live: Tensor) -> Tensor:
     """Idle turns write to a row past the end."""
     tensor, size = tensor.movedim(dim, 0), tensor.shape[dim]
@@ -177,7 +190,7 @@ def _with_rows(tensor: Tensor, dim: int, index: Tensor, rows: Tensor, live: Tens
 def _with_index(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
     """An operator that took the index as a number, and now gets it as a tensor."""
     arguments, like = map_arg(node.args, values.__getitem__), node.meta["val"]
-    if node.target in (aten.select.int, aten.slice.Tensor):
+    if node.target in _PICKS:
         one = values | {node.args[2]: arguments[2].reshape(1)}
         return _picked(node, one, live).squeeze(0)
     if node.target is aten.select_scatter.default:

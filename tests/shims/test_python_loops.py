@@ -1,0 +1,191 @@
+"""The shim `python-loops`. CI takes a few of the programs, and `long` all of them on every route."""
+
+import inspect
+import sys
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from conformance import shims
+from tests.support import loop_programs
+from tests.support.loop_programs import ROLLS, TRAPS, Looping
+from tests.support.loop_routes import SHAPES, assert_same, built
+
+QUICK = {
+    ("state_from_none", "onnx"),
+    ("writes_rows", "export"),
+    ("broadcast_state_and_feedback", "strict"),
+    ("reversed_afterwards", "dynamo"),
+    ("late_branch_backwards", "export"),
+    ("last_item_written_afterwards", "export"),
+    ("effect_on_a_global", "export"),
+    ("counter_in_a_closure", "dynamo"),
+    ("one_tensor_appended_again", "dynamo"),
+}
+
+
+def runs(names, routes):
+    pairs = [(name, route) for name in names for route in routes]
+    return [pytest.param(*pair, marks=[] if pair in QUICK else [pytest.mark.long]) for pair in pairs]
+
+
+@pytest.fixture(autouse=True)
+def shimmed():
+    torch.manual_seed(0)
+    with shims.applied("all"):
+        yield
+
+
+@pytest.mark.parametrize(("name", "route"), runs(ROLLS, ["export", "strict", "onnx", "dynamo", "compile"]))
+def test_a_loop_takes_other_lengths(name, route):
+    model = Looping(ROLLS[name]).eval()
+    program = built(route, model, torch.randn(5, 4, 3))
+    for length, batch in ((9, 2), (2, 3)):
+        assert_same(program, model, torch.randn(length, batch, 3), gradients=route != "onnx")
+
+
+@pytest.mark.parametrize(("name", "route"), runs(TRAPS, ["export", "dynamo"]))
+def test_a_trap_is_refused_with_its_place_or_left_to_stock(name, route):
+    program, reason = TRAPS[name]
+    model = Looping(program).eval()
+    if route == "export":
+        with pytest.raises(Exception, match=r"loop_programs.py:\d+: python-loops cannot roll") as refusal:
+            built(route, model, torch.randn(5, 4, 3))
+        lines, first = inspect.getsourcelines(program)
+        assert any(f"loop_programs.py:{first + at}: " in str(refusal.value) for at in range(len(lines)))
+        assert reason in str(refusal.value)
+    else:
+        compiled = torch.compile(model, backend="eager", dynamic=True)
+        for length in (4, 9):
+            assert_same(compiled, model, torch.randn(length, 2, 3), gradients=False)
+
+
+def test_a_loop_that_is_left_has_each_effect_once():
+    with pytest.raises(Exception, match="python-loops cannot roll"):
+        built("export", Looping(TRAPS["effect_on_a_global"][0]), torch.randn(5, 4, 3))
+    assert loop_programs.LOG == [0] * 5
+
+
+@pytest.mark.parametrize("length", [None, torch.export.Dim.AUTO])
+def test_a_length_that_need_not_be_dynamic_is_unrolled_as_before(length):
+    def graph():
+        program = torch.export.export(Looping(ROLLS["running_sums"]), (torch.randn(3, 2, 3),), dynamic_shapes=({0: length},))
+        return [node.target for node in program.graph.nodes]
+
+    with shims.suspended():
+        stock = graph()
+    assert graph() == stock
+
+
+def test_an_export_leaves_python_as_it_was():
+    before = dict(vars(loop_programs))
+    built("export", Looping(ROLLS["no_state"]), torch.randn(3, 2, 3))
+    assert vars(loop_programs) == before and sys.getprofile() is None
+
+
+HEADS = [
+    "for t in range(len(x)):\n        row = x[t]",
+    "for t in range({k}, x.shape[0]):\n        row = x[t] - x[t - 1]",
+    "for t in reversed(range(x.size(0))):\n        row = x[t]",
+    "for t in range(0, x.size(0), {k} + 1):\n        row = x[t]",
+    "for t, row in enumerate(x):",
+    "for t, (row, _) in enumerate(zip(x.unbind(), x[1:])):",
+]
+PLAIN = [
+    "h = m.step(row, h)",
+    "g, h = h, m.step(g, h)",
+    "h = h + x[t - 1] + x.mean(0)",
+    "h = torch.where(row > 0, h, g)",
+    "h = h * (row[:, :1] < t)",
+    "g = g + h / (t + 1)",
+    "kept['h'] = kept['h'] * 0.5 + h",
+    "total += row",
+    "out[t] = h",
+    "h = h + out[t - 1]",
+    "h = h + outputs[-1]",
+    "h = row if t == 0 else h",
+]
+TRICKY = [
+    "h = -h if t == {k} else h",
+    "h = h + 1 if t > {k} else h",
+    "h = h * 0.5 if t % ({k} + 2) else h",
+    "if t >= {k}: break",
+    "if t < {k}: continue",
+    "count += 1; h = h + (count > {k})",
+    "kept[len(kept)] = h",
+    "h = h + len(outputs)",
+    "h += 1",
+    "g = h",
+    "g, h = h, g",
+    "h = out[t]",
+    "h = h + x[t : t + {k}].sum(0)",
+    "h = h.double() if t > {k} else h",
+]
+ENDS = ["pass", "pass", "h.mul_(2)", "out.add_(1)", "h = h + t", "h = h + row"]
+MOST = 4  # of the constants
+
+
+@st.composite
+def sources(draw):
+    lines = draw(st.lists(st.sampled_from(PLAIN), min_size=1, max_size=3))
+    lines += ["outputs.append(h)", *draw(st.lists(st.sampled_from(TRICKY), max_size=1))]
+    lines = [draw(st.sampled_from(HEADS)), *(f"    {line}" for line in draw(st.permutations(lines)))]
+    lines = [
+        "g, total, out, count, outputs, kept = h + 1, h * 0, torch.zeros_like(x), 0, [h + 2], dict(h=h + 3)",
+        *(line.format(k=draw(st.integers(0, MOST))) for line in lines),
+        draw(st.sampled_from(ENDS)),
+        "return h + 0, g + 0, total, out, torch.stack(outputs), kept['h'] + count + len(kept)",
+    ]
+    return "def program(m, x, h):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def check_drawn(source, route):
+    """Right at every length, or refused. A file has no guards, and so must raise by itself where it is not right."""
+    exec(source, space := {"torch": torch, "__name__": "drawn"})
+    model, example = Looping(space["program"]).eval(), torch.randn(MOST + 3, 2, 3)
+    try:
+        model(example)
+    except RuntimeError:  # a dtype that the layer does not take
+        return
+    if route == "dynamo":
+        torch.compiler.reset()
+        program = torch.compile(model, backend="eager", dynamic=True)
+    else:
+        try:
+            program = torch.export.export(model, (example,), dynamic_shapes=SHAPES).module(check_guards=False)
+        except Exception as error:
+            assert "python-loops cannot roll" in str(error)
+            return
+    for length in (MOST + 3, 2, MOST + 6) if route == "dynamo" else range(2, MOST + 6):
+        x = torch.randn(length, 2, 3)
+        try:
+            expected = model(x)
+        except (RuntimeError, UnboundLocalError):
+            continue
+        try:
+            found = program(x)
+        except (AssertionError, IndexError, RuntimeError):
+            assert route == "export" and length <= 2 * (MOST + 1) and length != len(example)
+        else:
+            torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def drawn(count):
+    return settings(max_examples=count, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+@drawn(4)
+@given(sources(), st.sampled_from(["export", "dynamo"]))
+def test_a_drawn_loop_is_right_or_refused(source, route):
+    with torch.no_grad():
+        check_drawn(source, route)
+
+
+@pytest.mark.long
+@drawn(200)
+@given(sources(), st.sampled_from(["export", "dynamo"]))
+def test_many_drawn_loops_are_right_or_refused(source, route):
+    with torch.no_grad():
+        check_drawn(source, route)
