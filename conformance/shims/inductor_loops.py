@@ -4,16 +4,45 @@ Cause: a loop's body takes the numbers of the buffers that the backward graph ma
 arguments. And the next kernel may reuse the record of a loop's mutation, as if that were a buffer. Without `fullgraph`,
 the pass that turns a scan into a loop may not read that loop's own index.
 Fix: a loop's body overwrites no argument, such a record is never reused, and that pass may read numbers.
+Dynamo refuses a saved scan that is given sizes. With these faults mended it need not, so the body closes over them.
 """
 
 import inspect
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
+from torch import Tensor
+from torch._dynamo.variables import UserFunctionVariable
+from torch._dynamo.variables.higher_order_ops import ScanHigherOrderVariable
 from torch._guards import detect_fake_mode
+from torch._higher_order_ops.scan import scan_op
 
 from conformance.shims import Claim, Shim
 from conformance.shims.mechanism.patching import attribute, together
+
+
+def _turn(*given: Any, combine_fn: Any, sizes: Any, carried: int) -> Any:
+    """Dynamo looks for the keyword `combine_fn`."""
+    results = combine_fn(*given, *sizes)
+    return list(results[:carried]), list(results[carried:])
+
+
+def _scan_closed_over(body: Any, carried: Any, scanned: Any, others: Any) -> Any:
+    tensors = [each for each in others if isinstance(each, Tensor)]
+    turn = partial(_turn, combine_fn=body, sizes=others[len(tensors) :], carried=len(carried))
+    last, rows = scan_op(turn, carried, scanned, tuple(tensors))
+    return *last, *rows
+
+
+def _taking_sizes(stock: Any) -> Any:
+    def call(scan: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        kinds = [each.is_tensor() for each in getattr(args[3], "items", ())] if len(args) == 4 else []
+        if kwargs or all(kinds) or kinds != sorted(kinds, reverse=True):
+            return stock(scan, tx, args, kwargs)
+        return UserFunctionVariable(_scan_closed_over).call_function(tx, args, {})
+
+    return call
 
 
 def patch() -> AbstractContextManager[None]:
@@ -39,6 +68,7 @@ def patch() -> AbstractContextManager[None]:
         body.bw_donated_idxs = None
 
     return together(
+        attribute(ScanHigherOrderVariable, "call_function", _taking_sizes(ScanHigherOrderVariable.call_function)),
         attribute(PythonWrapperCodegen, "can_reuse", can_reuse),
         attribute(SubgraphLowering, "__init__", init),
         attribute(post_grad, "decompose_scan_to_while_loop", decompose_scans),

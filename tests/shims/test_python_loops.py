@@ -71,7 +71,9 @@ def test_a_loop_that_is_left_has_each_effect_once():
 @pytest.mark.parametrize("length", [None, torch.export.Dim.AUTO])
 def test_a_length_that_need_not_be_dynamic_is_unrolled_as_before(length):
     def graph():
-        program = torch.export.export(Looping(ROLLS["running_sums"]), (torch.randn(3, 2, 3),), dynamic_shapes=({0: length},))
+        program = torch.export.export(
+            Looping(ROLLS["running_sums"]), (torch.randn(3, 2, 3),), dynamic_shapes=({0: length},)
+        )
         return [node.target for node in program.graph.nodes]
 
     with shims.suspended():
@@ -83,6 +85,16 @@ def test_an_export_leaves_python_as_it_was():
     before = dict(vars(loop_programs))
     built("export", Looping(ROLLS["no_state"]), torch.randn(3, 2, 3))
     assert vars(loop_programs) == before and sys.getprofile() is None
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_model_with_a_cond_of_its_own_still_exports(strict):
+    def program(m, x, h):
+        return torch.cond(x.sum() > 0, lambda x: x * len(range(2)), lambda x: -x, (x,))
+
+    x = torch.ones(3, 2, 3)
+    exported = torch.export.export(Looping(program), (x,), dynamic_shapes=SHAPES, strict=strict)
+    torch.testing.assert_close(exported.module()(x), 2 * x)
 
 
 HEADS = [

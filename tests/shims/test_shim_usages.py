@@ -20,6 +20,9 @@ block = partial(shims.applied, "all")
 LENGTH = Dim("length")
 # Stock PyTorch refuses to export these. All other usages must be right.
 REFUSED = {
+    "loop-named-length-late-second-derivative": "",
+    "loop-named-length-late-tangent": "forward AD",
+    "loop-named-length-late-inductor": "HOP: non torch.Tensor leaf",
     "named-length-late-second-derivative": "derivative for aten::copy is not implemented",
     "named-length-late-tangent": "forward AD",
     "late-decomposed-length": "data-dependent",
@@ -33,9 +36,13 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=COMPILES_CPP * (use.target == "inductor")) for name, use in USAGES.items()]
-)
+def marks(name, usage):
+    if name.startswith("loop-"):
+        return [] if name in ("loop-aten-only", "loop-named-length-late-gradients") else COMPILES_CPP
+    return COMPILES_CPP if usage.target == "inductor" else []
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name, use)) for name, use in USAGES.items()])
 def test_a_usage_is_right_or_refused(name):
     verdict, message = USAGES[name].outcome(block)
     assert verdict == ("error" if name in REFUSED else "pass") and REFUSED.get(name, "") in message, message

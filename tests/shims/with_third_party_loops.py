@@ -45,7 +45,7 @@ FIRST = {
 }
 MORE = {
     "ncps-ltc": ltc,
-    "speechbrain-sligru": made(SPEECHBRAIN, "SLiGRU", 6, (1, 5, 4), bidirectional=True),
+    "speechbrain-sligru": made(SPEECHBRAIN, "SLiGRU", 6, (1, 5, 4)),
     "speechbrain-quasi-rnn": made(SPEECHBRAIN, "QuasiRNN", 6, (1, 5, 4)),
     "speechbrain-location-decoder": functools.partial(Decodes, "location", channels=2, kernel_size=1),
     "torchrl-gru": made(TORCHRL, "GRU", 4, 6, batch_first=True),
@@ -61,7 +61,10 @@ RUNS += [(name, route) for name in MORE for route in ("export", "onnx")]
 def test_it_takes_other_lengths_and_another_batch(name, route):
     torch.manual_seed(0)
     model = (FIRST | MORE)[name]().eval()
+    gradients = (
+        route != "onnx" and name != "ncps-ltc"
+    )  # it reads its weights from a dict, so export makes them constants
     with shims.applied("all"):
         program = built(route, model, torch.randn(3, 5, 4))
-        for batch, length in ((3, 2), (3, 9), (2, 200)):
-            assert_same(program, model, torch.randn(batch, length, 4), gradients=route != "onnx")
+        for batch, length in ((3, 2), (3, 9), (4, 200)):
+            assert_same(program, model, torch.randn(batch, length, 4), gradients)

@@ -9,7 +9,7 @@ SHAPES = ({0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC},)
 
 
 def built(route, model, x):
-    """It raises if a size gets fixed. The other routes are `dynamo`, which has no back end, `compile` and `inductor`."""
+    """It raises if a size gets fixed. Other routes are `dynamo`, with no back end, `compile` and `inductor`."""
     if route in ("export", "strict"):
         program = torch.export.export(model, (x,), dynamic_shapes=SHAPES, strict=route == "strict")
         torch.export.save(program, file := io.BytesIO())

@@ -306,8 +306,9 @@ def _key(key: Any) -> str:
 
 
 def _call_function(stock: Any) -> Any:
-    def call_function(tx: Any, function: Any, arguments: list[Any], options: dict[str, Any]) -> None:
-        name, given, function = None, arguments, function.realize()
+    def call_function(tx: Any, fn: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        function, arguments, options = fn.realize(), args, kwargs
+        name, given = None, arguments
         if isinstance(function, variables.GetAttrVariable) and function.name in sequences.TENSOR_METHODS:
             if isinstance(function.obj, variables.TensorVariable):
                 name, given = function.name, [function.obj, *arguments]
@@ -322,22 +323,28 @@ def _call_function(stock: Any) -> Any:
 
 
 def _operator(stock: Any) -> Any:
-    def call_function(function: Any, tx: Any, arguments: Any, options: Any) -> Any:
-        if function.fn in _OPERATORS and any(type(each) is StandIn for each in arguments):
-            return _tracers[-1].attempt(_OPERATORS[function.fn], list(arguments), options)
-        return stock(function, tx, arguments, options)
+    def call_function(function: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+        if function.fn in _OPERATORS and any(type(each) is StandIn for each in args):
+            return _tracers[-1].attempt(_OPERATORS[function.fn], list(args), kwargs)
+        return stock(function, tx, args, kwargs)
 
     return call_function
 
 
 def _create_proxy(stock: Any) -> Any:
-    def create_proxy(output: Any, kind: str, target: Any, arguments: Any, *others: Any, **options: Any) -> Any:
+    def create_proxy(output: Any, kind: str, target: Any, args: Any, *others: Any, **options: Any) -> Any:
         if _tracers and _tracers[-1].running and target in (operator.getitem, operator.setitem):
-            x, key = torch.fx.node.map_aggregate(tuple(arguments[:2]), _tracers[-1].example)
+            x, key = torch.fx.node.map_aggregate(tuple(args[:2]), _tracers[-1].example)
             target = _INDEXING[target] if isinstance(x, Tensor) and indexing.is_symbolic(key) else target
-        return stock(output, kind, target, arguments, *others, **options)
+        return stock(output, kind, target, args, *others, **options)
 
     return create_proxy
+
+
+def _gist(error: Exception) -> str:
+    """Dynamo's first line says little, and its second ends with the cause."""
+    first, second, *_ = [*str(error).splitlines(), "", ""]
+    return second.rpartition("): got ")[2] if "): got " in second else second if first.endswith(":") else first
 
 
 def _run(stock: Any) -> Any:
@@ -353,9 +360,7 @@ def _run(stock: Any) -> Any:
                 tracer.leave(
                     place,
                     Left(
-                        "it breaks the graph"
-                        if is_restart
-                        else f"that raises {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+                        "it breaks the graph" if is_restart else f"that raises {type(error).__name__}: {_gist(error)}"
                     ),
                 )
             raise

@@ -103,6 +103,9 @@ class ExportTracer(Tracer):
         for table, saved in zip(tables, self._saved, strict=True):
             table.clear()
             table.update(saved)
+        for node in self.graph.find_nodes(op="get_attr"):
+            if not node.users and node not in self._tensors:
+                self.graph.erase_node(node)
 
     def redirect(self, old: Value, new: Value) -> None:
         if isinstance(old, Tensor) and old is not new:

@@ -3,6 +3,8 @@
 - Its backward pass needs every result to be a float that requires a gradient. So other dtypes pass as floats, and each
   result depends on a carried zero.
 - It drops tangents, and its second derivative is wrong. As in `layer_scan`, `aten.copy` makes these raise.
+- Without `inductor-loops`, Inductor gets its gradients wrong. But the scan is given its length as a number, for which
+  `torch.compile` refuses it unless that shim is on.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +14,8 @@ import torch
 from torch import SymInt, Tensor
 from torch._higher_order_ops.scan import scan_op
 from torch._subclasses.fake_tensor import is_fake
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from conformance.shims.kernels.tracing import graph_leaves_the_process, in_foreign_back_end, may_be_fixed
 
@@ -19,6 +23,7 @@ aten = torch.ops.aten
 #: From what is carried, a row of each scanned tensor and the constants, to what is carried next and what is emitted.
 Turn = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[Any]], list[Tensor]]
 Results = tuple[Sequence[Tensor], Sequence[Tensor]]
+_NUMBERS = (SymInt, torch.SymFloat)
 _HALF = 2**32
 
 
@@ -39,15 +44,19 @@ def _from_floats(x: Tensor, dtype: torch.dtype) -> Tensor:
     return (x.select(-1, 0).long() * _HALF + x.select(-1, 1).long()).to(dtype)
 
 
-def _symbols(sizes: Sequence[Any]) -> list[SymInt]:
+def _symbols(sizes: Sequence[Any]) -> dict[Any, SymInt]:
     """Inductor can size a loop's results only from symbols that the loop is given."""
     found = {
-        symbol: size.node.shape_env
+        each: size.node.shape_env
         for size in sizes
-        if isinstance(size, SymInt)
-        for symbol in size.node.expr.free_symbols
+        if isinstance(size, _NUMBERS)
+        for each in size.node.expr.free_symbols
     }
-    return [found[symbol].create_symintnode(symbol, hint=None) for symbol in sorted(found, key=str)]
+    return {each: found[each].create_symintnode(each, hint=None) for each in sorted(found, key=str)}
+
+
+def _computed(number: Any, sizes: dict[Any, Any]) -> Any:
+    return sympy_interp(PythonReferenceAnalysis, sizes, number.node.expr) if isinstance(number, _NUMBERS) else number
 
 
 def _unrolled(turn: Turn, carried: Sequence[Tensor], scanned: list[Tensor], constant: list[Any]) -> Results:
@@ -60,14 +69,18 @@ def _unrolled(turn: Turn, carried: Sequence[Tensor], scanned: list[Tensor], cons
 
 
 def _scan(turn: Turn, carried: list[Tensor], scanned: list[Tensor], constant: list[Any]) -> Results:
+    """Its backward pass takes no size such as `2 * batch`, so the body computes these from the symbols."""
     width, end = len(carried), len(carried) + len(scanned)
+    tensors = [x for x in constant if isinstance(x, Tensor)]
+    symbols = _symbols([size for x in (*carried, *scanned, *constant) for size in getattr(x, "shape", [x])])
 
     def combine(*given: Any) -> list[Tensor]:
-        return [_own(x) for x in turn(given[:width], given[width:end], given[end:][: len(constant)])]
+        own, sizes = iter(given[end:]), dict(zip(symbols, given[end + len(tensors) :], strict=True))
+        constants = [next(own) if isinstance(x, Tensor) else _computed(x, sizes) for x in constant]
+        return [_own(x) for x in turn(given[:width], given[width:end], constants)]
 
-    sizes = [size for x in (*carried, *constant) for size in getattr(x, "shape", [x])]
-    symbols = _symbols([*sizes, *(size for x in scanned for size in x.shape[1:])])
-    results = scan_op(combine, [*map(_own, carried)], [*map(_own, scanned)], (*map(_own, constant), *symbols))
+    others = (*map(_own, tensors), *symbols.values())
+    results = scan_op(combine, [*map(_own, carried)], [*map(_own, scanned)], others)
     return results[:width], results[width:]
 
 

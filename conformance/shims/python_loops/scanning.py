@@ -1,8 +1,8 @@
 """A turn's graph as one `scan`.
 
-What is the same in every turn is computed before the scan. So is the index, as a vector, each row that it picks, and
-such a row's product with a weight. The scan has as many turns as the loop, and idles through those that were traced one by one. So it is never empty, and
-no tensor has a length such as n - 1, which PyTorch would assume not to be 1.
+What is the same in every turn is computed before the scan. So is the index, as a vector, each row that it picks,
+and such a row's product with a weight. The scan has as many turns as the loop, and idles through those that were
+traced one by one. So it is never empty, and no tensor has a length such as n - 1, which PyTorch assumes not to be 1.
 """
 
 import operator
@@ -66,13 +66,8 @@ class Scan:
     def _stage(self, node: Node, index: Index) -> list[Node]:
         given, target = node.all_input_nodes, node.target
         varying = [each for each in given if each in self.inside or each in self.rows or each in self.carried]
-        if target in (aten.addmm.default, aten.mm.default) and varying == [node.args[-2]] and varying[0] in self.rows:
-            if (
-                node.args.count(varying[0]) == 1
-                and not node.kwargs
-                and all(x.meta["val"].dim() == 1 for x in node.args[:-2])
-            ):
-                return self.rows  # one product for all turns
+        if _is_linear(node) and varying == [node.args[-2]] and varying[0] in self.rows:
+            return self.rows
         if not any(each in self.numbers for each in given):
             is_size = target is aten.sym_size.int and given[0] in self.carried
             return self.inside if varying and not is_size else self.before
@@ -134,6 +129,12 @@ class Scan:
             values[node] = _with_index(node, values, live) if indexed else invoke(node, values)
         kept = [_where(live, values[new], values[old]) for old, new in self.carried.items()]
         return [*kept, *(values[node] for node in self.emitted)]
+
+
+def _is_linear(node: Node) -> bool:
+    if node.target not in (aten.addmm.default, aten.mm.default) or node.kwargs:
+        return False
+    return node.args[-1] is not node.args[-2] and all(bias.meta["val"].dim() == 1 for bias in node.args[:-2])
 
 
 def _only_fills(old: Node, new: Node, index: Index) -> bool:

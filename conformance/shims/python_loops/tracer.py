@@ -15,7 +15,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, is_concrete_int
 
 #: A tensor or a number as the tracer holds it, or a Python constant.
 Value = Any
-_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "sympy"}
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "sympy", "mpmath", "optree", "typing_extensions"}
+_SHIMS = "conformance.shims."
 _notes: list[dict["Place", str]] = []
 
 
@@ -35,7 +36,9 @@ class Place:
 def is_users(module: object) -> bool:
     """Whether the module of this name may hold a model's code."""
     name = str(module)
-    return name.partition(".")[0] not in _LIBRARIES and not name.startswith(str(__package__))
+    return name.partition(".")[0] not in _LIBRARIES and (
+        name.startswith(f"{_SHIMS}usages") or not name.startswith(_SHIMS)
+    )
 
 
 def is_dynamic(size: object) -> bool:

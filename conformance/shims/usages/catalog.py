@@ -13,7 +13,7 @@ from torch.export import Dim
 from conformance.harness.core.errors import describe
 from conformance.harness.core.verdicts import Verdict
 from conformance.shims.usages import programs, routes
-from conformance.shims.usages.programs import AlsoDetached, Dense, Packed
+from conformance.shims.usages.programs import AlsoDetached, Dense, Looped, Packed
 from conformance.shims.usages.routes import as_module, by_aoti, by_decomposing, by_inductor, compiled, exported
 
 
@@ -70,6 +70,19 @@ def _old_opset(nonlinearity: str) -> Usage:
     return Usage("onnx", partial(Dense, nn.RNN, nonlinearity=nonlinearity), routes.through_onnx(13), programs.call)
 
 
+def _looped(name: str, length: Any) -> dict[str, Usage]:
+    usage, route = partial(Usage, "export", Looped), exported(length, as_module)
+    trained = exported(length, by_inductor, decomposed=True)
+    return {
+        f"loop-{name}-length-second-derivative": usage(route, programs.gradient_penalty),
+        f"loop-{name}-length-late-gradients": usage(route, programs.gradients, inside=False),
+        f"loop-{name}-length-late-second-derivative": usage(route, programs.gradient_penalty, inside=False),
+        f"loop-{name}-length-late-tangent": usage(route, programs.tangent, inside=False),
+        f"loop-{name}-length-late-inductor": Usage("inductor", Looped, trained, programs.gradients, inside=False),
+        f"loop-{name}-length-inductor": Usage("inductor", Looped, trained, programs.gradients),
+    }
+
+
 _LENGTH, _AOT_EAGER, _ATEN_ONLY = Dim("length"), compiled("aot_eager"), compiled(routes.aten_only)
 USAGES = {
     **_compiled("compile", "aot_eager"),
@@ -93,6 +106,12 @@ USAGES = {
         inside=False,
     ),
     "late-aoti-length": Usage("aoti", Dense, exported(_LENGTH, by_aoti), programs.other_lengths, inside=False),
+    **_looped("auto", Dim.AUTO),
+    **_looped("named", _LENGTH),
+    "loop-lengths": Usage("compile", Looped, _AOT_EAGER, programs.other_lengths),
+    "loop-with-a-counter": Usage("compile", partial(Looped, 0.9), _AOT_EAGER, programs.other_lengths),
+    "loop-aten-only": Usage("compile", Looped, _ATEN_ONLY, programs.other_lengths),
+    "loop-late-aoti-length": Usage("aoti", Looped, exported(_LENGTH, by_aoti), programs.other_lengths, inside=False),
     "onnx-without-eval": Usage(
         "onnx",
         lambda: Dense(nn.LSTM, num_layers=2, dropout=0.5).eval(),

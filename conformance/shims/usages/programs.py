@@ -27,6 +27,22 @@ class Packed(Dense):
         return pad_packed_sequence(self.rnn(packed)[0], batch_first=True)[0]
 
 
+class Looped(nn.Module):
+    """A recurrence written by hand. With a `decay`, it keeps a Python number, and cannot be rolled."""
+
+    def __init__(self, decay: float = 1.0) -> None:
+        super().__init__()
+        self.layer, self.norm, self.decay = nn.Linear(SIZE, SIZE), nn.LayerNorm(SIZE, 0.5), decay
+
+    def forward(self, x: Tensor) -> Any:
+        h, scale, outputs = torch.zeros_like(x[:, 0]), 1.0, []
+        for t in range(x.shape[1]):
+            h = self.norm(self.layer(h) + x[:, t] * scale).tanh() + 0.5 * h
+            scale *= self.decay
+            outputs.append(h)
+        return torch.stack(outputs, 1)
+
+
 class AlsoDetached(nn.Module):
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
