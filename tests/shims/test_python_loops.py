@@ -155,7 +155,7 @@ def sources(draw):
 
 def check_drawn(source, route):
     """Right at every length, or refused. A file has no guards, and so must raise by itself where it is not right."""
-    exec(source, space := {"torch": torch, "__name__": "drawn"})
+    exec(source, space := {"torch": torch})
     model, example = Looping(space["program"]).eval(), torch.randn(MOST + 3, 2, 3)
     try:
         model(example)
@@ -184,11 +184,11 @@ def check_drawn(source, route):
             torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def drawn(count):
-    return settings(max_examples=count, deadline=None, suppress_health_check=list(HealthCheck))
+def drawn(count, **others):
+    return settings(max_examples=count, deadline=None, suppress_health_check=list(HealthCheck), **others)
 
 
-@drawn(4)
+@drawn(4, derandomize=True)
 @given(sources(), st.sampled_from(["export", "dynamo"]))
 def test_a_drawn_loop_is_right_or_refused(source, route):
     with torch.no_grad():

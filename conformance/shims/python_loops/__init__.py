@@ -6,7 +6,7 @@ was decided by the index, and nothing but tensors changed. Any other loop is lef
 then fails, the error says where and why. As in `loop`, an export fixes a length of `Dim.AUTO`.
 
     rolling                   drives a loop, and proves that a turn stands for the rest, by `index` and `state`
-    turn, scanning            make a functional graph of that turn, and a scan of the graph
+    turn, scanning, safe_scan make a functional graph of that turn, and a scan of the graph
     sequences                 ranges and lists of a dynamic length
     in_dynamo, in_export      the two tracers. The second runs real Python: see `shadows`, `stand_ins`, `python_objects`
 """
@@ -15,11 +15,11 @@ from contextlib import AbstractContextManager
 
 from conformance.shims import Claim, Shim
 from conformance.shims.mechanism.patching import together
-from conformance.shims.python_loops import in_dynamo, in_export
+from conformance.shims.python_loops import in_dynamo, in_export, safe_scan
 
 
 def patch() -> AbstractContextManager[None]:
-    return together(in_export.patch(), in_dynamo.patch())
+    return together(in_export.patch(), in_dynamo.patch(), safe_scan.patch())
 
 
 shim = Shim(

@@ -5,19 +5,24 @@
 - It drops tangents, and its second derivative is wrong. As in `layer_scan`, `aten.copy` makes these raise.
 - Without `inductor-loops`, Inductor gets its gradients wrong. But the scan is given its length as a number, for which
   `torch.compile` refuses it unless that shim is on.
+- In training, its arguments and results may come to share memory, which compiling refuses. `patch` copies those.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import SymInt, Tensor
-from torch._higher_order_ops.scan import scan_op
+from torch._higher_order_ops.scan import ScanAutogradImpl, scan_op
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx import GraphModule, Node
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from conformance.shims.kernels.tracing import graph_leaves_the_process, in_foreign_back_end, may_be_fixed
+from conformance.shims.mechanism.patching import attribute, together
+from conformance.shims.python_loops.tracer import memory
 
 aten = torch.ops.aten
 #: From what is carried, a row of each scanned tensor and the constants, to what is carried next and what is emitted.
@@ -25,6 +30,37 @@ Turn = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[Any]], list[Tensor
 Results = tuple[Sequence[Tensor], Sequence[Tensor]]
 _NUMBERS = (SymInt, torch.SymFloat)
 _HALF = 2**32
+
+
+def _unshare_results(module: GraphModule) -> None:
+    graph = module.graph
+    output, inputs = graph.output_node(), [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
+    taken, results = {memory(x) for x in inputs if isinstance(x, Tensor)}, list(output.args[0])
+    for at, node in enumerate(results):
+        if isinstance(node, Node) and isinstance(value := node.meta.get("val"), Tensor):
+            if memory(value) in taken:
+                with graph.inserting_before(output):
+                    results[at] = graph.call_function(aten.clone.default, (node,))
+                results[at].meta.update(node.meta)
+            taken.add(memory(value))
+    output.args = (tuple(results),)
+    module.recompile()
+
+
+def patch() -> AbstractContextManager[None]:
+    stock, stock_backward = ScanAutogradImpl.__init__, ScanAutogradImpl.call_backward
+
+    def init(self: Any, halves: Any, *others: Any, **options: Any) -> None:
+        stock(self, halves, *others, **options)
+        _unshare_results(halves.fw_gm)
+        _unshare_results(halves.bw_gm)
+
+    def backward(self: Any, *gradients: Any) -> Any:
+        return stock_backward(self, *map(_own, gradients[: len(self.init)]), *gradients[len(self.init) :])
+
+    return together(
+        attribute(ScanAutogradImpl, "__init__", init), attribute(ScanAutogradImpl, "call_backward", backward)
+    )
 
 
 def _own(x: Any) -> Any:

@@ -94,9 +94,9 @@ def _functions(space: Any) -> Iterator[FunctionType]:
 
 
 def _namespaces(model: nn.Module) -> list[dict[str, Any]]:
-    """Those of the model's classes, which need not be of any module."""
+    """Those of the model's methods and of the functions that it holds, which need not be of any module."""
     kinds = {kind for module in model.modules() for kind in type(module).__mro__ if is_users(kind.__module__)}
-    spaces = [function.__globals__ for kind in kinds for function in _functions(vars(kind))]
+    spaces = [function.__globals__ for owner in (*kinds, *model.modules()) for function in _functions(vars(owner))]
     return list({id(space): space for space in spaces}.values())
 
 
