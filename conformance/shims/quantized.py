@@ -50,7 +50,8 @@ def _export(stock: Callable[..., ExportedProgram], model: nn.Module, *arguments:
         if isinstance(value, torch.ScriptObject)
     ]
     calls = OPERATORS | {(rnn, "forward_packed"): _refuse_packed for rnn in (dynamic.LSTM, dynamic.GRU)}
-    with together(*weights, *(attribute(*place, function) for place, function in calls.items() if weights)):
+    swaps = [attribute(owner, name, function) for (owner, name), function in calls.items() if weights]
+    with together(*weights, *swaps):
         return stock(model, *arguments, **options)
 
 

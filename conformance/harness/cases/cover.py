@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 from conformance.harness.cases.axes import SPELLING
 from conformance.harness.cases.case import Case
@@ -49,7 +50,7 @@ def frozen_cases(name: str) -> Iterator[Case]:
     return (program_case(line.label).but(reach=line.reach, smoke=line.smoke) for line in read_cover(name))
 
 
-def as_programs(*groups: Iterable[Case], **axes: str) -> Iterator[Case]:
+def as_programs(*groups: Iterable[Case], **axes: Any) -> Iterator[Case]:
     """Hand-listed cases, each with the recipe that has its config and these values. A failure then shows its source."""
     for case in chain(*groups):
         recipe = Recipe(case.config, "given" if case.config.given_state else "absent", **axes)

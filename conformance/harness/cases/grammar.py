@@ -116,8 +116,12 @@ _BY_HAND_RULES: list[_Rule] = [
     *_only("only a minimal cell takes 0 for a state", {"carry": ("scalar",)}, recurrence=("minimal",)),
     *_only("only plain cells are stacked", {"carry": ("inner",)}, recurrence=("stepped", "layernorm")),
 ]
-_EDGES = [{"before": (*FRONTS, *RESIZINGS)}, {"after": (*READS, "reads")}, {"state": ("filled",)}]
-_EDGES.append({"returns": AXES["returns"][1:]})
+_EDGES: list[dict[str, tuple[Any, ...]]] = [
+    {"before": (*FRONTS, *RESIZINGS)},
+    {"after": (*READS, "reads")},
+    {"state": ("filled",)},
+    {"returns": AXES["returns"][1:]},
+]
 _EDGE_RULES: list[_Rule] = [
     *(
         rule

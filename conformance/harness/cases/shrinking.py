@@ -138,7 +138,7 @@ class Shrinker:
         if size == "projection" and self.features.get("type") != "lstmp":
             return
 
-        def now() -> int:
+        def now() -> Any:
             return self.features.get(size, _PLAIN[size])
 
         passing, trying = 0, 1

@@ -53,8 +53,9 @@ def _replacing(stock: Body, plain: Body) -> Body:
 @contextmanager
 def plain_control_flow() -> Iterator[None]:
     """Nothing is compiled in this block."""
+    in_python: dict[str, Any] = {"scan": _scan, "while_loop": _while_loop, "cond": _cond}
     with torch.compiler.set_stance("force_eager"), ExitStack() as stack:
-        for name, plain in {"scan": _scan, "while_loop": _while_loop, "cond": _cond}.items():
+        for name, plain in in_python.items():
             if operator := getattr(torch.ops.higher_order, name, None):
                 kind = type(operator)
                 stack.enter_context(mock.patch.object(kind, "__call__", _replacing(kind.__call__, plain)))

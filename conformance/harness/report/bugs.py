@@ -33,7 +33,7 @@ class Form:
         if not (result.shrunk and result.shrunk.complete) and result.failure and result.failure.later:
             found |= _HISTORIES
         types = frozenset(name for name in found if name.startswith("type "))
-        kind = result.failure and result.failure.kind
+        kind = result.failure.kind if result.failure else None
         diagnosis = (result.shrunk and result.shrunk.diagnosis) or result.diagnosis
         return cls(types, found - types, Kind.VALUES if kind == Kind.NONFINITE else kind, diagnosis)
 

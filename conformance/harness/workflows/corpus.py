@@ -73,7 +73,8 @@ def write_corpus(settings: Settings, exporter: str, opset: int | None, workers: 
 @contextmanager
 def _drafting(out: Path, plan: Plan, exporter: str, opset: int | None) -> Iterator[Draft]:
     common = plan.report.model_dump(include={"version", "edition", "level", "seed", "shims", "environment"})
-    draft = Draft(out, Manifest(**common, filtered=True, exporter=exporter, opset=opset, cases=[], left_out=[]))
+    common["exporter"] = exporter
+    draft = Draft(out, Manifest(**common, filtered=True, opset=opset, cases=[], left_out=[]))
     try:
         with sole_writer(workplace_of(out)):
             if plan.settings.resume:

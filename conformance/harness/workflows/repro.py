@@ -52,8 +52,10 @@ def write_repro(
     with tempfile.TemporaryDirectory() as folder, Isolator(settings.forks) as isolator:
         for planned in plan.jobs:
             scratch = tempfile.mkdtemp(dir=folder)
-            job, result = _to_show(planned, isolator, settings, seconds, tell)
-            if not result or result.verdict != Verdict.PASS:
+            job, known = _to_show(planned, isolator, settings, seconds, tell)
+            if known and known.verdict == Verdict.PASS:
+                result = known
+            else:
                 result = isolator.run(job := job.but(task=Record(folder=scratch), controls=[]))
             if result.verdict.counts_against:
                 break

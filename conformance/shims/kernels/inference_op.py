@@ -57,11 +57,11 @@ rnn_inference.py_impl(DispatchKey.Autograd)(autograd_not_implemented(rnn_inferen
 def _is_zeros(tensor: Tensor) -> bool:
     """Whether the graph makes it so. That graph is functional: a tensor that has been written to is another node."""
     mode = get_proxy_mode()
-    slot: Any = mode and get_proxy_slot(from_fun(tensor), mode.tracer, None)
-    node = slot.proxy.node if slot else None
-    return bool(node) and (
-        node.target is aten.zeros.default or (node.target is aten.full.default and node.args[1] == 0)
-    )
+    inner: Any = from_fun(tensor)
+    if not (slot := mode and get_proxy_slot(inner, mode.tracer, None)):
+        return False
+    node = slot.proxy.node
+    return node.target is aten.zeros.default or (node.target is aten.full.default and node.args[1] == 0)
 
 
 def traced_inference(name: str, x: Tensor, hx: Any, params: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...]:

@@ -98,7 +98,7 @@ def unsorted(graph: Graph) -> Iterator[None]:
         except _OrderMatters:
             continue
         x, lengths = pack.args
-        edits[pack] = _PACK, (x, lengths.args[0].args[0], True)  # type: ignore[union-attr]
+        edits[pack] = _PACK, (x, lengths.args[0].args[0], True)
     before = {node: (node.target, node.args) for node in edits}
     try:
         for node, edit in edits.items():

@@ -87,7 +87,7 @@ def own_inputs(inputs: Any) -> list[Any]:
 def refuse_written_buffers(program: ExportedProgram) -> None:
     """For a program that no module's call was seen to make."""
     signature, ends = program.graph_signature, program.graph.find_nodes(op="output")[0].args[0]
-    read = {end for end, spec in zip(ends, signature.output_specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT}  # type: ignore[arg-type]
+    read = {end for end, spec in zip(ends, signature.output_specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT}
     for node in reversed(program.graph.nodes):
         read.update(node.all_input_nodes if node in read else ())
     buffers = {signature.inputs_to_buffers.get(node.name) for node in program.graph.nodes if node in read}

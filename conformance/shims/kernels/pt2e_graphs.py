@@ -120,8 +120,8 @@ def _lower(model: GraphModule, rnn: Node) -> None:
     with detect_fake_mode(values), torch.no_grad():  # type: ignore[union-attr]
         traced = make_fx(steps, pre_dispatch=True)(*values)
     for node in traced.graph.find_nodes(op="get_attr"):
-        name = _free_name(model, node.target)  # type: ignore[arg-type]
-        model.add_module(name, traced.get_submodule(node.target))  # type: ignore[arg-type]
+        name = _free_name(model, node.target)
+        model.add_module(name, traced.get_submodule(node.target))
         node.target = name
     for node in traced.graph.nodes:
         _inherit(node, rnn)
@@ -222,12 +222,12 @@ def _move_weights_in(model: GraphModule, scan: Node) -> None:
 def move_weights_out(model: GraphModule) -> None:
     """Of bodies that have been converted: their weights and scales become the model's, and operands of the scan."""
     for scan in filter(_is_from_rnn, model.graph.find_nodes(op="call_function", target=scan_op)):
-        body: Any = model.get_submodule(scan.args[0].target)  # type: ignore[union-attr, arg-type]
+        body: Any = model.get_submodule(scan.args[0].target)
         held = body.graph.find_nodes(op="get_attr")
         for node in held:
             model.register_buffer(name := _free_name(model, "_scanned"), getattr(body, node.target).detach())
             with model.graph.inserting_before(scan):
-                scan.update_arg(3, (*scan.args[3], model.graph.get_attr(name)))  # type: ignore[misc]
+                scan.update_arg(3, (*scan.args[3], model.graph.get_attr(name)))
             with body.graph.inserting_after(body.graph.find_nodes(op="placeholder")[-1]):
                 node.replace_all_uses_with(body.graph.placeholder(name), propagate_meta=True)
             body.graph.erase_node(node)

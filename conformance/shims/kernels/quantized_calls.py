@@ -112,7 +112,7 @@ _library.define("quantized_call(int number, Tensor[] tensors) -> Tensor[]")
 _library.impl("quantized_call", _decomposed, "CompositeImplicitAutograd")
 
 
-def call_function(function: Any, translator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_function(function: Any, translator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """How Dynamo records a call of one of torch's functions."""
     if translator.export or not any(function.value is operator for operator in _IN_ATEN):
         return _stock_call(function, translator, args, kwargs)
@@ -137,5 +137,6 @@ def call_function(function: Any, translator: Any, args: Sequence[Any], kwargs: d
         return _stock_call(function, translator, args, kwargs)
     _calls[number] = _Call(function.value, arguments)
     ours = TorchInGraphFunctionVariable(torch.ops.rnn_conformance.quantized_call.default)
-    results = _stock_call(ours, translator, [ConstantVariable.create(number), ListVariable(tensors)], {}).items
+    listed: Any = _stock_call(ours, translator, [ConstantVariable.create(number), ListVariable([*tensors])], {})
+    results = listed.items
     return TupleVariable(list(results)) if len(results) > 1 else results[0]
