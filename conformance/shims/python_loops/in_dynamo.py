@@ -3,6 +3,7 @@
 Dynamo only simulates the program. So whatever goes amiss, the frame is traced afresh with that loop left alone.
 """
 
+import dis
 import operator
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +15,11 @@ import torch
 from torch import SymInt, Tensor
 from torch._dynamo import convert_frame, exc, variables
 from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.symbolic_convert import InstructionTranslator, InstructionTranslatorBase
+from torch._dynamo.symbolic_convert import (
+    InliningInstructionTranslator,
+    InstructionTranslator,
+    InstructionTranslatorBase,
+)
 from torch._dynamo.variables.base import VariableTracker
 from torch._dynamo.variables.builder import wrap_fx_proxy
 from torch.fx import Node, Proxy
@@ -41,10 +46,13 @@ _FUNCTIONS = sequences.BUILTINS | sequences.TORCH
 _OPERATORS = {operator.getitem: "getitem", operator.add: "add", operator.iadd: "iadd"}
 _INDEXING = {operator.getitem: indexing.get_item, operator.setitem: indexing.set_item}
 _KNOWN = (
-    variables.builtin.BaseBuiltinVariable,
+    *(
+        kind for name, kind in vars(variables.builtin).items() if name.endswith("BuiltinVariable")
+    ),  # such as `list`'s own
     variables.PolyfilledFunctionVariable,
     variables.TorchInGraphFunctionVariable,
 )
+_TRANSLATORS = (InstructionTranslator, InliningInstructionTranslator)
 _TRACED = (variables.TensorVariable, variables.SymNodeVariable)
 _tracers: list["DynamoTracer"] = []
 
@@ -76,7 +84,8 @@ class StandIn(VariableTracker):
     def var_getattr(self, tx: Any, name: str) -> Any:
         return variables.GetAttrVariable(self, name) if name in sequences.LIST_METHODS else self.leave()
 
-    getattro_impl = var_getattr
+    tp_getattro_impl = var_getattr  # the names of newer versions
+    nb_bool_impl = bool_impl
 
     def call_method(self, tx: Any, name: str, arguments: Any, options: Any) -> Any:
         return self.tracer.attempt(name if name in sequences.LIST_METHODS else None, [self, *arguments], options)
@@ -251,7 +260,8 @@ class DynamoTracer(Tracer):
         if not isinstance(thing, VariableTracker):
             return repr(thing) if isinstance(thing, int | float | str | None) else type(thing), ()
         if not thing.is_realized():
-            return thing.source, ()
+            is_given = getattr(thing._cache, "source", None) is not None  # and not computed from what was
+            return (thing._cache.source, ()) if is_given else self._describe(thing.realize())
         if isinstance(thing, _TRACED):
             return thing, None
         if isinstance(thing, StandIn):
@@ -313,13 +323,25 @@ def _call_function(stock: Any) -> Any:
             if isinstance(function.obj, variables.TensorVariable):
                 name, given = function.name, [function.obj, *arguments]
         elif isinstance(function, _KNOWN):
-            callee = function.as_python_constant()
-            name = "iter" if callee is iter and len(arguments) == 1 else _FUNCTIONS.get(callee)
+            name = _FUNCTIONS.get(function.as_python_constant())
         if name and _tracers and (result := _tracers[-1].attempt(name, given, options)) is not None:
             return tx.push(result)
         return stock(tx, function, arguments, options)
 
     return call_function
+
+
+def _with_get_iter(table: list[Any]) -> list[Any]:
+    """A translator's methods by opcode."""
+    stock = table[dis.opmap["GET_ITER"]]
+
+    def get_iter(tx: Any, instruction: Any) -> None:
+        if _tracers and (iterator := _tracers[-1].attempt("iter", [tx.stack[-1]], {})) is not None:
+            tx.stack[-1] = iterator
+        else:
+            stock(tx, instruction)
+
+    return [get_iter if method is stock else method for method in table]
 
 
 def _operator(stock: Any) -> Any:
@@ -386,6 +408,7 @@ def _compile(stock: Any, *arguments: Any, **options: Any) -> Any:
 
 def patch() -> AbstractContextManager[None]:
     return together(
+        *(attribute(kind, "dispatch_table", _with_get_iter(kind.dispatch_table)) for kind in _TRANSLATORS),
         attribute(InstructionTranslatorBase, "call_function", _call_function(InstructionTranslatorBase.call_function)),
         attribute(variables.BuiltinVariable, "call_function", _operator(variables.BuiltinVariable.call_function)),
         attribute(InstructionTranslator, "run", _run(InstructionTranslator.run)),

@@ -118,7 +118,7 @@ Model = Steps | Rows | Gathering
 def misuse(model: Model) -> str:
     if isinstance(model, Gathering):
         return "it reads more of a growing list than its last item"
-    return f"a {model.kind.__name__} of that length is used other than in a `for` statement, `stack` or `cat`"
+    return f"its `{model.kind.__name__}` of that length is used other than in a `for` statement, `stack` or `cat`"
 
 
 # These are recorded in the graph.

@@ -37,7 +37,7 @@ def is_users(module: object) -> bool:
     """Whether the module of this name may hold a model's code."""
     name = str(module)
     return name.partition(".")[0] not in _LIBRARIES and (
-        name.startswith(f"{_SHIMS}usages") or not name.startswith(_SHIMS)
+        name.startswith(f"{_SHIMS}usages") or not name.startswith((_SHIMS, "namedtuple_"))
     )
 
 
