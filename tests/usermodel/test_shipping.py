@@ -16,6 +16,8 @@ from conformance.harness.workflows.trying.artifacts import calling_code, folder_
 from tests.conftest import adapter
 from tests.support.jobs import job_of
 
+WITH_TORCHSCRIPT = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+
 
 def model(name):
     return adapter(name, "shipped_models")
@@ -37,7 +39,7 @@ def test_a_users_text_stays_text_and_a_result_that_is_not_compared_is_kept(tmp_p
     ("name", "target", "shim"),
     [
         pytest.param("packing", "export", "packed", marks=pytest.mark.long),
-        pytest.param("buffered", "jit-trace", "packed", marks=pytest.mark.long),
+        pytest.param("buffered", "jit-trace", "packed", marks=[pytest.mark.long, WITH_TORCHSCRIPT]),
         pytest.param("buffered", "export-core", "loop", marks=pytest.mark.long),
         ("packing", "onnx-legacy", "onnx-legacy"),
     ],

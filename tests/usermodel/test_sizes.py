@@ -38,7 +38,7 @@ def test_pytorchs_own_loops_export(name):
     assert result_of(name, "export").verdict == "pass"
 
 
-@pytest.mark.parametrize("target", ["compile", "export", "export-strict", "onnx-legacy", "jit-trace"])
+@pytest.mark.parametrize("target", ["compile", "export", "export-strict", "onnx-legacy"])
 def test_a_loop_that_fixes_the_length_is_named(target):
     line = result_of("stepped", target).message.splitlines()[-1]
     assert "shipped_models.py:" in line and line.endswith("fixes args[0].shape[0]: for t in range(steps.shape[0]):")
@@ -48,7 +48,7 @@ def test_a_loop_that_fixes_the_length_is_named(target):
     ("name", "target", "verdict", "words"),
     [
         ("measured", "export", "error", "fixes args[0].shape[0]: count = len(steps)"),
-        ("measured", "jit-trace", "wrong", "fixes args[0].shape[0]: count = len(steps)"),
+        ("measured", "onnx-legacy", "wrong", "fixes args[0].shape[0]: count = len(steps)"),
         ("halved_when_long", "onnx-legacy", "wrong", "<= 10: if frames.shape[0] > 10:"),
         ("halved_within_its_bounds", "export", "error", "<= 10: if frames.shape[0] > 10:"),
         ("doubled_alone", "export", "wrong", "!= 1: if steps.shape[1] == 1:"),

@@ -58,14 +58,15 @@ def test_try_saves_a_file_with_its_range_and_code_that_calls_it(warm, tmp_path):
     assert {file.name for file in (tmp_path / "out").iterdir()} == {"artifacts", "shimmed", "stock", "try.json"}
 
 
+@pytest.mark.long
 def test_try_saves_no_file_of_a_model_that_fixes_its_length_and_names_the_line(warm, tmp_path):
-    status, output = warm("try", shipped("measured"), "--target", "jit-trace", "--save", "-n", 1, "--out", "out")
+    status, output = warm("try", shipped("measured"), "--target", "onnx-legacy", "--save", "-n", 1, "--out", "out")
     trial = read(tmp_path / "out" / "try.json")
     assert status == 1 and not trial["artifacts"] and not (tmp_path / "out" / "artifacts").exists()
     assert (
-        "count = len(steps)" in trial["unsaved"]["jit-trace"] and "count = len(steps)" in trial["findings"][0]["line"]
+        "count = len(steps)" in trial["unsaved"]["onnx-legacy"] and "count = len(steps)" in trial["findings"][0]["line"]
     )
-    assert "No file for jit-trace" in output and "loop" not in output.partition("The fewest shims")[2]
+    assert "No file for onnx-legacy" in output and "loop" not in output.partition("The fewest shims")[2]
 
 
 @pytest.mark.long

@@ -103,7 +103,7 @@ class SizeCheck:
         at_one = self._point is not None and 1 in self._point.values()
         causes = self._causes(self._range.narrowing(self._recorded.guards))
         if not any(guard.line for guard in causes):
-            if at_one or not self._recorded.traced:
+            if at_one or (self._point is not None and not self._recorded.traced):
                 causes = self._causes(self._prepared.guards)
             elif causes:  # an RNN has fixed the size before the model's own line could
                 causes = list(filter(self._range.fixed_by, self._causes(self._prepared.guards)))
