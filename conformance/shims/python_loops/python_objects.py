@@ -6,8 +6,10 @@ import logging
 import pickle
 import random
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -31,11 +33,18 @@ class Reach:
         variables = self.frame.f_locals
         yield from ((name, variables[name]) for name in self.live if name in variables)
         for code, namespace in list(self.ran.items()):
-            if is_users(namespace.get("__name__")):
+            if namespace:
                 yield from _globals(code, namespace)
         yield from (
             (name, hooks) for name, hooks in vars(nn.modules.module).items() if name.startswith("_global_forward")
         )
+
+    def _serves_the_tracer(self, frame: FrameType) -> bool:
+        """Code that sympy has generated, for one, is of no module, and runs in one turn but not the next."""
+        if not is_users(frame.f_globals.get("__name__")):
+            return True
+        callers = takewhile(lambda each: each is not self.frame, (each for each, _ in traceback.walk_stack(frame)))
+        return any(str(each.f_globals.get("__name__")).startswith("sympy.") for each in callers)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -43,8 +52,8 @@ class Reach:
         outer, ran = sys.getprofile(), self.ran
 
         def record(frame: FrameType, event: str, argument: Any) -> None:
-            if event == "call":
-                ran[frame.f_code] = frame.f_globals
+            if event == "call" and frame.f_code not in ran:
+                ran[frame.f_code] = {} if self._serves_the_tracer(frame) else frame.f_globals
             if outer:
                 outer(frame, event, argument)
 
