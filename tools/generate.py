@@ -1,5 +1,5 @@
-"""Writes the files that are derived from the code: the report's schema, the lists of requirements and faults,
-the scoreboard, and the README's copy of the headline figures.
+"""Writes the files that are derived from the code: the report's schema, the lists of requirements, faults and what
+is not tested, the scoreboard, and the README's copy of the headline figures.
 """
 
 import json
@@ -17,6 +17,7 @@ from conformance.harness.runner.planning.selection import choose_targets, select
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.system.files import read_text, read_toml, validated, write_atomically
 from tools.scoreboard_page import pages
+from tools.untested_page import untested
 
 ROOT = Path(__file__).resolve().parent.parent
 INTRODUCTION = """# Requirements
@@ -89,6 +90,7 @@ def generated() -> dict[Path, str]:
         ROOT / "fixtures" / "report.schema.json": json.dumps(Report.model_json_schema(), indent=1) + "\n",
         ROOT / "docs" / "requirements.md": requirements(),
         ROOT / "docs" / "faults.md": faults(),
+        ROOT / "docs" / "untested.md": untested(),
         ROOT / "README.md": readme(),
         **pages(),
     }

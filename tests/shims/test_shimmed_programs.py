@@ -185,9 +185,10 @@ def test_onnx_runtime_loads_a_transposed_half_precision_projection(judge):
     assert judge(case, "onnx", shims=["all"]).verdict == "pass"
 
 
-def test_the_recipe_for_a_cell_takes_any_length():
-    page, names = (ROOT / "docs" / "shims.md").read_text(), {}
-    exec(re.search(r"```python\n(# scanned_cell.py.*?)```", page, re.DOTALL)[1], names)
+@pytest.mark.parametrize("file", ["cell_loop.py", "scanned_cell.py"])
+def test_the_docs_loop_over_a_cell_takes_any_length(file):
+    page, names = (ROOT / "docs" / "loops.md").read_text(), {}
+    exec(re.search(rf"```python\n(# {file}.*?)```", page, re.DOTALL)[1], names)
     module, x = names["program"].module(), torch.randn(7, 3, 4)
     rnn = nn.GRU(4, 6)
     rnn.load_state_dict({f"{name.removeprefix('cell.')}_l0": value for name, value in module.state_dict().items()})

@@ -183,7 +183,7 @@ _LASTING_RULES: list[_Rule] = [
     ),
 ]
 # No program has all the values of one of these rules. Most would fail in eager PyTorch, or have no one answer.
-_RULES: list[_Rule] = [
+RULES: list[_Rule] = [
     *(
         ("a cell is one layer in one direction, with no projection or packing", {"module": ("cell",), name: values})
         for name, values in {"layers": (2, 3), "direction": ("bi",), "type": ("lstmp",), "input": PACKED}.items()
@@ -246,7 +246,7 @@ _RULES: list[_Rule] = [
 
 def objection(row: Mapping[str, Any]) -> str | None:
     """Why no program has these values. `row` may lack any of the axes."""
-    for reason, rule in _RULES:
+    for reason, rule in RULES:
         for name, values in rule.items():
             if row.get(name) not in values:
                 break

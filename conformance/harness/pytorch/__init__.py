@@ -1,1 +1,1 @@
-"""Helpers on PyTorch itself: tensors, and the one module that touches its private API. `repro` copies this folder."""
+"""Helpers on PyTorch itself: tensors, and its private API. `repro` copies this folder."""

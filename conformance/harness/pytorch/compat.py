@@ -1,4 +1,4 @@
-"""The one place where the harness touches private torch API. It detects features, and never reads a version."""
+"""Private torch API for the routes and the runner. It detects features, and never reads a version."""
 
 import functools
 import os

@@ -34,7 +34,7 @@ def _serve(script: Path) -> None:
 
     names: dict[str, Any] = {"__name__": "__main__", "__file__": str(script)}
     answer(load)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         answer(names["call"], *pickle.load(sys.stdin.buffer))
 
 

@@ -116,8 +116,8 @@ class SizeRange:
 
     def points(self, guards: Sequence[Guard]) -> list[Point]:
         """For each root: 1, its bounds, both sides of each guard, and a long one. Those within the guards lead."""
-        found = [{**self.example, name: n} for name in self.roots for n in self._values(name, guards)]
-        found = [*found, self._least]
+        found: list[Point] = [{**self.example, name: n} for name in self.roots for n in self._values(name, guards)]
+        found.append(self._least)
         distinct = [point for at, point in enumerate(found) if point not in (self.example, *found[:at])]
         return sorted(distinct, key=lambda point: (self.is_outside(point, guards), 1 in point.values()))
 

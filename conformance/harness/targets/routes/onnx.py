@@ -29,7 +29,7 @@ from conformance.harness.targets.routes.export import dynamic_shapes
 from conformance.harness.targets.routes.graphs import from_onnx
 
 _CUDA = "CUDAExecutionProvider"
-STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/shims.md has the format
+STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/onnx.md has the format
 
 
 @dataclass
