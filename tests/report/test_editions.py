@@ -98,10 +98,10 @@ def test_a_partial_update_keeps_the_edition(path, run):
 
 def test_diff_sets_the_newer_editions_cases_apart(in_process, tmp_path):
     report(result(OLD), edition=1).write(tmp_path / "first.json")
-    report(result(OLD), edition=2).write(tmp_path / "fewer.json")
-    report(result(OLD), result("later", "wrong"), edition=2).write(tmp_path / "second.json")
-    report(result(OLD), result(OTHER), result("later", "wrong"), edition=2).write(tmp_path / "more.json")
-    apart = "Only in edition 2 (1)\n  rnn/values/later on acme: wrong\n"
+    report(result(OLD), edition=CURRENT).write(tmp_path / "fewer.json")
+    report(result(OLD), result("later", "wrong"), edition=CURRENT).write(tmp_path / "second.json")
+    report(result(OLD), result(OTHER), result("later", "wrong"), edition=CURRENT).write(tmp_path / "more.json")
+    apart = f"Only in edition {CURRENT} (1)\n  rnn/values/later on acme: wrong\n"
     for pair in (["first.json", "second.json"], ["second.json", "first.json"]):
         status, output = in_process("diff", *pair)
         assert status == 0 and apart in output and "All 1 verdicts" in output and "edition: " in output

@@ -89,13 +89,13 @@ def test_the_markdown_page():
 
 | Profile or feature | acme |
 |------------------------|----------------------------------------------------|
-| float32-inference | 3 of 5 pass (the whole profile has 605), 1 blocked |
+| float32-inference | 3 of 5 pass (the whole profile has 693), 1 blocked |
 | RNN with tanh | 1 of 1 pass |
 | RNN with relu | 0 of 1 pass |
 | GRU | 1 of 1 pass |
 | LSTM | 1 of 1 pass |
 | LSTM with a projection | 0 of 1 pass, 1 blocked |
-| bfloat16 | 0 of 1 pass (the whole profile has 56) |
+| bfloat16 | 0 of 1 pass (the whole profile has 69) |
 
 | Topic | acme |
 |------------|--------|
