@@ -40,7 +40,7 @@ def _taking_sizes(stock: Any) -> Any:
         kinds = [each.is_tensor() for each in getattr(args[3], "items", ())] if len(args) == 4 else []
         if kwargs or all(kinds) or kinds != sorted(kinds, reverse=True):
             return stock(scan, tx, args, kwargs)
-        return UserFunctionVariable(_scan_closed_over).call_function(tx, args, {})
+        return UserFunctionVariable(_scan_closed_over).call_function(tx, args, {})  # type: ignore[arg-type]
 
     return call
 

@@ -144,7 +144,7 @@ class DynamoTracer(Tracer):
 
     def redirect(self, old: Value, new: Value) -> None:
         if old is not new:
-            vars(old).update(vars(new))
+            old.__dict__.update(vars(new))
 
     def disguise(self, held: Any, model: Any) -> None:
         if model is None:
@@ -260,8 +260,8 @@ class DynamoTracer(Tracer):
         if not isinstance(thing, VariableTracker):
             return repr(thing) if isinstance(thing, int | float | str | None) else type(thing), ()
         if not thing.is_realized():
-            is_given = getattr(thing._cache, "source", None) is not None  # and not computed from what was
-            return (thing._cache.source, ()) if is_given else self._describe(thing.realize())
+            source = getattr(vars(thing)["_cache"], "source", None)  # none if it is computed from what was given
+            return (source, ()) if source is not None else self._describe(thing.realize())
         if isinstance(thing, _TRACED):
             return thing, None
         if isinstance(thing, StandIn):

@@ -114,7 +114,7 @@ class ExportTracer(Tracer):
 
     def disguise(self, held: Any, model: Any) -> None:
         if model is None:
-            if isinstance(held, StandIn):
+            if isinstance(held, ListStandIn):
                 held_items = core_of(held).model.items  # type: ignore[union-attr]
                 set_class(held, list)
                 held[:] = held_items
@@ -173,14 +173,11 @@ class ExportTracer(Tracer):
         """The real thing."""
         core = core_of(stand_in)
         if core.real is None:
-            model, place = core.model, _place(_users_frame())
+            model: Any = core.model
             if isinstance(model, Gathering):
                 model.was_settled, items = True, model.items
             else:
-                note(
-                    place,
-                    Left(misuse(model)),
-                )
+                note(_place(_users_frame()), Left(misuse(model)))
                 items = [] if getattr(model, "used", False) else [model.at(at) for at in range(model.length)]
             if isinstance(stand_in, list):
                 set_class(stand_in, list)
@@ -251,7 +248,7 @@ def _rolling(model: nn.Module) -> Iterator[None]:
     tracers: list[ExportTracer] = []
 
     def begin(*_: Any) -> None:
-        shape_env = detect_fake_mode().shape_env  # type: ignore[union-attr]
+        shape_env: Any = detect_fake_mode().shape_env  # type: ignore[union-attr]
         if shape_env.var_to_range and not tracers:
             tracers.append(tracer := ExportTracer(proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
             handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
@@ -271,7 +268,7 @@ def _rolling(model: nn.Module) -> Iterator[None]:
             yield
         finally:
             for held in tracers[0].lists if tracers else ():
-                if isinstance(held, StandIn):
+                if isinstance(held, ListStandIn):
                     set_class(held, list)
                     held.clear()
 

@@ -33,7 +33,7 @@ class Index:
         source = EphemeralSource(f"turn {len(env.var_to_range)}")
         self.symbol = env.create_symbol(first, source, DimDynamic.DYNAMIC, do_not_specialize_zero_one=True)
         env.var_to_range[self.symbol] = ValueRanges(first, int_oo)
-        self.number = env.create_symintnode(self.symbol, hint=first)
+        self.number: Any = env.create_symintnode(self.symbol, hint=first)
         self.decides = False  # whether Python has done something that other turns may do otherwise
         self._ranges, self._unrecorded = ranges, list[Any]()
 

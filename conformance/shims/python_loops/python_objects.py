@@ -51,7 +51,7 @@ class Reach:
         """A profiler of C, such as cProfile, cannot be put back from Python, so `check_profiler` comes first."""
         outer, ran = sys.getprofile(), self.ran
 
-        def record(frame: FrameType, event: str, argument: Any) -> None:
+        def record(frame: FrameType, event: Any, argument: Any) -> None:
             if event == "call" and frame.f_code not in ran:
                 ran[frame.f_code] = {} if self._serves_the_tracer(frame) else frame.f_globals
             if outer:

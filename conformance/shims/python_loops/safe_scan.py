@@ -22,7 +22,7 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from conformance.shims.kernels.tracing import graph_leaves_the_process, in_foreign_back_end, may_be_fixed
 from conformance.shims.mechanism.patching import attribute, together
-from conformance.shims.python_loops.tracer import memory
+from conformance.shims.python_loops.tracer import args, memory
 
 aten = torch.ops.aten
 #: From what is carried, a row of each scanned tensor and the constants, to what is carried next and what is emitted.
@@ -35,7 +35,7 @@ _HALF = 2**32
 def _unshare_results(module: GraphModule) -> None:
     graph = module.graph
     output, inputs = graph.output_node(), [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
-    taken, results = {memory(x) for x in inputs if isinstance(x, Tensor)}, list(output.args[0])
+    taken, results = {memory(x) for x in inputs if isinstance(x, Tensor)}, list(args(output)[0])
     for at, node in enumerate(results):
         if isinstance(node, Node) and isinstance(value := node.meta.get("val"), Tensor):
             if memory(value) in taken:

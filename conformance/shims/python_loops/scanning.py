@@ -15,7 +15,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from conformance.shims.python_loops.index import Index
 from conformance.shims.python_loops.safe_scan import scan
-from conformance.shims.python_loops.tracer import Left
+from conformance.shims.python_loops.tracer import Left, args
 from conformance.shims.python_loops.turn import invoke
 
 aten = torch.ops.aten
@@ -41,7 +41,7 @@ class Scan:
     def __init__(self, module: GraphModule, carried: int, results: int, index: Index) -> None:
         self.module, self.first = module, index.first
         *self.inputs, self.index = module.graph.find_nodes(op="placeholder")
-        outputs = module.graph.output_node().args[0]
+        outputs = args(module.graph.output_node())[0]
         tensors = [node for node in self.inputs if isinstance(node.meta["val"], Tensor)]
         #: The inputs that are written in place, with what they then hold.
         self.written = {old: new for old, new in zip(tensors, outputs[results:], strict=True) if old is not new}
@@ -52,7 +52,7 @@ class Scan:
         self.carried = dict(zip(self.inputs[:carried], outputs, strict=False))
         self.carried |= {old: new for old, new in self.written.items() if old not in self.filled}
         self.finals, self.gathered = self.inputs[:carried], list(outputs[carried:results])
-        self.emitted = [*self.gathered, *(new.args[1] for new in self.filled.values())]
+        self.emitted = [*self.gathered, *(args(new)[1] for new in self.filled.values())]
         self.before: list[Node] = []
         self.numbers, self.rows, self.inside = [self.index], list[Node](), list[Node]()
         for node in module.graph.nodes:
@@ -66,7 +66,7 @@ class Scan:
     def _stage(self, node: Node, index: Index) -> list[Node]:
         given, target = node.all_input_nodes, node.target
         varying = [each for each in given if each in self.inside or each in self.rows or each in self.carried]
-        if _is_linear(node) and varying == [node.args[-2]] and varying[0] in self.rows:
+        if _is_linear(node) and varying == [args(node)[-2]] and varying[0] in self.rows:
             return self.rows
         if not any(each in self.numbers for each in given):
             is_size = target is aten.sym_size.int and given[0] in self.carried
@@ -74,9 +74,9 @@ class Scan:
         if target in _ARITHMETIC and not varying:
             return self.numbers
         if target is aten.slice.Tensor:
-            source, dim, start, stop = map_arg(node.args[:4], lambda each: each.meta["val"])
+            source, dim, start, stop = map_arg(args(node)[:4], lambda each: each.meta["val"])
             reason = "it takes a slice that may reach past the end"
-            if node.args[4:] not in ((), (1,)) or start is None or stop is None:
+            if args(node)[4:] not in ((), (1,)) or start is None or stop is None:
                 raise Left("it takes a slice with a step or an open end at its index")
             index.require_not_negative(start, reason)
             index.require_not_negative(source.shape[dim] - stop, reason)
@@ -84,12 +84,12 @@ class Scan:
                 raise Left("it takes a slice of a dynamic width at its index")
         if target in _PICKS:
             return self.inside if varying else self.rows
-        sizes = node.args[0] if target is aten.full.default else ()
+        sizes = args(node)[0] if target is aten.full.default else ()
         if (
             target in _FILLS and not any(size in self.numbers for size in sizes)
         ) or target is aten.select_scatter.default:
             return self.inside
-        if getattr(target, "overloadpacket", None) in _ELEMENTWISE and len(node.args) == 2 and not node.kwargs:
+        if getattr(target, "overloadpacket", None) in _ELEMENTWISE and len(args(node)) == 2 and not node.kwargs:
             return self.inside
         raise Left(f"it gives its index to {getattr(target, '__name__', target)}")
 
@@ -116,7 +116,7 @@ class Scan:
             )
             ends = dict(zip(self.carried, last, strict=True))
             for (old, new), rows in zip(self.filled.items(), emitted[len(self.gathered) :], strict=True):
-                ends[old] = _with_rows(values[old], new.args[2], values[new.args[3]], rows, live)
+                ends[old] = _with_rows(values[old], args(new)[2], values[args(new)[3]], rows, live)
             for old in self.written:
                 values[old].copy_(ends[old])
         return (*(ends[node] for node in self.finals), *emitted[: len(self.gathered)])
@@ -134,23 +134,23 @@ class Scan:
 def _is_linear(node: Node) -> bool:
     if node.target not in (aten.addmm.default, aten.mm.default) or node.kwargs:
         return False
-    return node.args[-1] is not node.args[-2] and all(bias.meta["val"].dim() == 1 for bias in node.args[:-2])
+    return args(node)[-1] is not args(node)[-2] and all(bias.meta["val"].dim() == 1 for bias in args(node)[:-2])
 
 
 def _only_fills(old: Node, new: Node, index: Index) -> bool:
-    if new.target is not aten.select_scatter.default or new.args[0] is not old or not isinstance(new.args[3], Node):
+    if new.target is not aten.select_scatter.default or args(new)[0] is not old or not isinstance(args(new)[3], Node):
         return False
     reads = [user for user in old.users if user is not new and user.target is not aten.sym_size.int]
-    outputs = list(new.graph.output_node().args[0])
-    return not reads and len(new.users) == outputs.count(new) == 1 and index.is_distinct(new.args[3].meta["val"])
+    outputs = list(args(new.graph.output_node())[0])
+    return not reads and len(new.users) == outputs.count(new) == 1 and index.is_distinct(args(new)[3].meta["val"])
 
 
-def _for_all_turns(node: Node, values: dict[Node, Any]) -> Tensor:
+def _for_all_turns(node: Node, values: dict[Node, Any]) -> Any:
     """Arithmetic on the index, as wide as Python's."""
     wide = torch.float64 if isinstance(node.meta["val"], torch.SymFloat) else torch.int64
     if node.target is torch.sym_sum:
-        return sum(map_arg(node.args[0] if len(node.args) == 1 else node.args, values.__getitem__))
-    operands = map_arg(node.args, values.__getitem__)
+        return sum(map_arg(args(node)[0] if len(args(node)) == 1 else args(node), values.__getitem__))
+    operands = map_arg(args(node), values.__getitem__)
     return _ARITHMETIC[node.target](*(x.to(wide) if isinstance(x, Tensor) else x for x in operands))
 
 
@@ -166,7 +166,7 @@ def _position(index: Tensor, size: Any, live: Tensor) -> Tensor:
 
 def _picked(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
     """What a selection or a slice gives in each turn, along a new first dimension."""
-    source, dim, start = map_arg(node.args[:3], values.__getitem__)
+    source, dim, start = map_arg(args(node)[:3], values.__getitem__)
     source = source.movedim(dim, 0)
     if node.target is aten.select.int:
         return source.index_select(0, _position(start, source.shape[0], live))
@@ -176,7 +176,7 @@ def _picked(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
 
 
 def _product(node: Node, values: dict[Node, Any]) -> Tensor:
-    *bias, rows, weight = map_arg(node.args, values.__getitem__)
+    *bias, rows, weight = map_arg(args(node), values.__getitem__)
     return torch.nn.functional.linear(rows, weight.T, *bias)
 
 
@@ -190,9 +190,9 @@ def _with_rows(tensor: Tensor, dim: int, index: Tensor, rows: Tensor, live: Tens
 
 def _with_index(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
     """An operator that took the index as a number, and now gets it as a tensor."""
-    arguments, like = map_arg(node.args, values.__getitem__), node.meta["val"]
+    arguments, like = map_arg(args(node), values.__getitem__), node.meta["val"]
     if node.target in _PICKS:
-        one = values | {node.args[2]: arguments[2].reshape(1)}
+        one = values | {args(node)[2]: arguments[2].reshape(1)}
         return _picked(node, one, live).squeeze(0)
     if node.target is aten.select_scatter.default:
         tensor, row, dim, index = arguments
@@ -203,7 +203,7 @@ def _with_index(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
     dtype = torch.result_type(
         *(
             1.0 if isinstance(x := each.meta["val"], torch.SymFloat) else 1 if isinstance(x, SymInt) else values[each]
-            for each in node.args
+            for each in args(node)
         )
     )
     return node.target.overloadpacket(*(each.to(dtype) for each in arguments))  # type: ignore[union-attr]

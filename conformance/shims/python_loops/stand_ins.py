@@ -7,7 +7,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from conformance.shims.python_loops import bytecode
 from conformance.shims.python_loops.sequences import LIST_METHODS, Gathering, Model, Rows
@@ -117,7 +117,7 @@ def core_of(stand_in: Any) -> Core:
         )
     if items[1:]:  # by an `append` that was looked up before the loop
         list.__delitem__(stand_in, slice(1, None))
-        items[0].model.add(items[1:])
+        cast(Gathering, items[0].model).add(items[1:])
     return items[0]
 
 

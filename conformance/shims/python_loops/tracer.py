@@ -49,11 +49,16 @@ def memory(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def args(node: Node) -> Any:
+    """Its arguments, whose kinds the caller knows from its operator."""
+    return node.args
+
+
 def for_any_size(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps tracing from assuming that a size such as n - 1 is not 1. An exported program would then refuse n = 2."""
 
     def call(*arguments: Any) -> Any:
-        with shape_config.patch(backed_size_oblivious=True):
+        with shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
             return function(*arguments)
 
     call.__name__ = function.__name__

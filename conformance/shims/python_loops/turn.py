@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 
 from conformance.shims.mechanism.patching import attribute
 from conformance.shims.python_loops.index import Index
-from conformance.shims.python_loops.tracer import Left
+from conformance.shims.python_loops.tracer import Left, args
 
 aten = torch.ops.aten
 _SWITCHES = (
@@ -34,7 +34,7 @@ _SWITCHES = (
 
 
 def invoke(node: Node, values: dict[Node, Any]) -> Any:
-    arguments, options = map_arg((node.args, node.kwargs), values.__getitem__)
+    arguments, options = map_arg((args(node), node.kwargs), values.__getitem__)
     if node.op == "call_method":
         return getattr(arguments[0], str(node.target))(*arguments[1:], **options)
     return node.target(*arguments, **options)  # type: ignore[operator]
@@ -109,13 +109,13 @@ def _simplify(graph: Graph) -> None:
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
         elif node.target is aten.copy.default:
-            old, new = node.args[:2]
+            old, new = args(node)[:2]
             with graph.inserting_before(node):
                 shape = [_size(graph, old, dim) for dim in range(old.meta["val"].dim())]
                 same = graph.call_function(_filled, (new, shape, old.meta["val"].dtype, old.meta["val"].device))
             same.meta = node.meta
         elif node.target in (aten.slice.Tensor, aten.slice_scatter.default, aten.alias.default):
-            whole, part = node.args[0], node.args[1] if node.target is aten.slice_scatter.default else node
+            whole, part = args(node)[0], args(node)[1] if node.target is aten.slice_scatter.default else node
             if _is_all(node) and statically_known_true(sym_eq(*(tuple(x.meta["val"].shape) for x in (whole, part)))):
                 same = whole if part is node else part
         if same is not None or node.target is aten._assert_tensor_metadata.default:
@@ -128,7 +128,7 @@ def _simplify(graph: Graph) -> None:
 
 def _is_all(node: Node) -> bool:
     """Whether a slice has no bound that could move."""
-    return not any(isinstance(each, Node) for each in node.args[2:])
+    return not any(isinstance(each, Node) for each in args(node)[2:])
 
 
 def _size(graph: Graph, tensor: Any, dim: int) -> Any:
@@ -152,7 +152,7 @@ def _is_random(node: Node) -> bool:
     if "dropout_p" in (
         names := [each.name for each in getattr(getattr(node.target, "_schema", None), "arguments", ())]
     ):
-        return bool((dict(zip(names, node.args, strict=False)) | node.kwargs).get("dropout_p"))  # attention
+        return bool((dict(zip(names, args(node), strict=False)) | node.kwargs).get("dropout_p"))  # attention
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
