@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from hypothesis import given, seed, settings
+from hypothesis import assume, given, seed, settings
 
 from conformance.harness.cases import source
 from conformance.harness.cases.case import Case
@@ -98,6 +98,8 @@ def test_a_label_tells_the_whole_program(recipe):
 @settings(UNHURRIED, max_examples=100)
 @given(recipes(**SMALL))
 def test_any_program_passes_on_eager_and_its_listing_runs(recipe):
+    # Without bfloat16 kernels, eager itself raises on these.
+    assume("bf16" in compat.cpu_features() or not (recipe.autocast and recipe.config.kind == "lstm"))
     play(Case(id=recipe.label), Subject(Eager()), recipe)
     names = {"build": lambda model: model}
     try:
