@@ -1,5 +1,6 @@
 """The shim `python-loops`. CI takes a few of the programs, and `long` all of them on every route."""
 
+import importlib
 import inspect
 import sys
 
@@ -23,6 +24,11 @@ QUICK = {
     ("effect_on_a_global", "export"),
     ("counter_in_a_closure", "dynamo"),
     ("one_tensor_appended_again", "dynamo"),
+    ("lists_joined_by_plus", "export"),
+    ("whole_power_of_the_index", "export"),
+    ("counter_on_a_tensor", "export"),
+    ("order_of_a_dict", "export"),
+    ("counts_with_while", "export"),
 }
 
 
@@ -85,6 +91,41 @@ def test_an_export_leaves_python_as_it_was():
     before = dict(vars(loop_programs))
     built("export", Looping(ROLLS["no_state"]), torch.randn(3, 2, 3))
     assert vars(loop_programs) == before and sys.getprofile() is None
+
+
+@pytest.mark.parametrize("turn", [0, 1, -1])
+def test_an_export_that_raises_leaves_python_and_a_list_as_they_were(turn, tmp_path, monkeypatch):
+    """In a turn that is traced as it is, in the one that stands for the rest, and after the loop."""
+    (tmp_path / "imported_late.py").write_text("from tests.support.loop_programs import *")
+    monkeypatch.syspath_prepend(tmp_path)
+    history = [first := torch.ones(2, 3)]
+
+    def program(m, x, h):
+        importlib.import_module("imported_late")
+        for t, row in enumerate(x):
+            history.append(row * 2)
+            if t == turn:
+                raise KeyError("mine")
+        raise KeyError("mine")
+
+    before = dict(vars(loop_programs)), dict(vars(torch.SymInt)), dict(vars(torch.SymBool))
+    with pytest.raises(KeyError, match="mine"):
+        torch.export.export(Looping(program), (torch.randn(5, 2, 3),), dynamic_shapes=({0: SHAPES[0][0]},))
+    assert (vars(loop_programs), vars(torch.SymInt), vars(torch.SymBool)) == before and sys.getprofile() is None
+    assert type(history) is list and history[0] is first
+    assert "range" not in vars(sys.modules.pop("imported_late"))
+
+
+def test_a_model_without_a_loop_has_the_built_in_classes_where_it_needs_them():
+    source = """
+def program(m, x, h):
+    match [1, 2]:
+        case list(items):
+            return x * len(tuple.__new__(tuple, items)) * (type(range(2)) is range)
+"""
+    exec(source, space := {})
+    x = torch.ones(3, 2, 3)
+    torch.testing.assert_close(built("export", Looping(space["program"]), x)(x), 2 * x)
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -222,6 +222,92 @@ def broadcast_state_and_feedback(m, x, h):
     return h, done, torch.stack(tokens, 1)
 
 
+@rolls
+def clamped_index(m, x, h):
+    for t in range(len(x)):
+        h = m.step(x[max(t - 2, 0)] + m.table[min(t, 3)], h)
+    return h * len(range(4, x.shape[0]))
+
+
+@rolls
+def index_in_a_comprehension(m, x, h):
+    states = [h, h + 1]
+    for t in range(len(x)):
+        states = [torch.tanh(layer(x[t]) + state) for layer, state in zip(m.layers, states, strict=True)]
+    return torch.stack(states)
+
+
+@rolls
+def writes_slices(m, x, h):
+    out = x.new_zeros(x.shape[1], x.shape[0], 3)
+    for t in range(len(x)):
+        h = m.step(x[t], h)
+        out[:, t : t + 1] = h[:, None]
+    return out
+
+
+@rolls
+def lists_joined_by_plus(m, x, h):
+    outputs, backwards = [], [h + 1]
+    for row in x:
+        h = m.step(row, h)
+        older, outputs, backwards = backwards, outputs + [h * 2], [row * 2] + backwards  # noqa: RUF005
+        h = h + older[0]
+    return torch.stack(outputs), torch.stack(backwards)
+
+
+@trap("`older` is not a tensor")
+def list_kept_from_before_a_plus(m, x, h):
+    outputs = [h]
+    for row in x:
+        older, outputs = outputs, outputs + [row]  # noqa: RUF005
+    return torch.stack(older)
+
+
+@trap("64 bits")
+def whole_power_of_the_index(m, x, h):
+    for t in range(len(x)):
+        h = h + x[t] * (1 / 2**t)
+    return h
+
+
+@trap("`marked.turns` is not a tensor")
+def counter_on_a_tensor(m, x, h):
+    marked = h + 1
+    marked.turns = 0
+    for row in x:
+        marked.turns += 1
+        h = h + row * marked.turns
+    return h
+
+
+@trap("`scales` is not a tensor")
+def order_of_a_dict(m, x, h):
+    scales = {"a": 1.0, "b": 2.0, "c": 3.0}
+    for row in x:
+        key = next(iter(scales))
+        scales[key] = scales.pop(key)
+        h = h + row * scales[key]
+    return h
+
+
+@trap("`later` is not a tensor")
+def index_read_later_by_a_generator(m, x, h):
+    t = 0
+    later = (x[t] for _ in range(2))
+    for t in range(len(x)):
+        h = h + x[t]
+    return h + sum(later)
+
+
+@trap("it is a `while`")
+def counts_with_while(m, x, h):
+    t = 0
+    while t < x.shape[0]:
+        h, t = m.step(x[t], h), t + 1
+    return h
+
+
 @trap("its index decides")
 def branch_on_the_index(m, x, h):
     for t in range(x.shape[0]):

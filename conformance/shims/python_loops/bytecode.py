@@ -8,6 +8,7 @@ from types import CodeType
 from conformance.shims.python_loops.tracer import Left
 
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"}
+_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 _CLOSES_A_LOOP = {"JUMP_BACKWARD", "END_FOR", "POP_TOP", "POP_ITER"}
 
 
@@ -38,10 +39,18 @@ def check_statement(code: CodeType, head: dis.Instruction) -> None:
 
 def live_names(code: CodeType, head: dis.Instruction) -> list[str]:
     """The variables whose values at the head of a loop may yet be read, in a later turn or after it."""
-    names = [name for name in code.co_varnames if name not in code.co_cellvars]
+    shared = _held_by_functions(code)
+    names = [name for name in dict.fromkeys(code.co_varnames + code.co_cellvars) if name not in shared]
     if {"locals", "vars", "eval", "exec"}.isdisjoint(code.co_names):
         names = [name for name in names if _is_read(code, head, name)]
-    return [*names, *code.co_cellvars, *code.co_freevars]
+    return [*names, *(name for name in code.co_cellvars if name in shared), *code.co_freevars]
+
+
+def _held_by_functions(code: CodeType) -> set[str]:
+    """The variables that an inner function may read at any time. A comprehension reads them where it stands."""
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    held = (_held_by_functions(each) if each.co_name in _COMPREHENSIONS else each.co_freevars for each in inner)
+    return {name for names in held for name in names}
 
 
 def _is_read(code: CodeType, head: dis.Instruction, name: str) -> bool:
@@ -54,7 +63,7 @@ def _is_read(code: CodeType, head: dis.Instruction, name: str) -> bool:
         seen.add(at)
         each = listed[at]
         ahead += [position[entry.target] for entry in handlers if entry.start <= each.offset < entry.end]
-        if each.opcode in dis.haslocal:
+        if each.opcode in (*dis.haslocal, *dis.hasfree) and each.opname != "MAKE_CELL":
             named = each.argval if isinstance(each.argval, tuple) else (each.argval,)  # two, from Python 3.13 on
             if name == named[0] and each.opname.startswith("STORE"):
                 continue

@@ -139,7 +139,7 @@ class DynamoTracer(Tracer):
 
     def forget_turn(self) -> None:
         tx = self.output.current_tx
-        for name in tx.symbolic_locals.keys() & set(tx.f_code.co_varnames) - set(self.live):
+        for name in tx.symbolic_locals.keys() & set(tx.f_code.co_varnames) - {*self.live, *tx.f_code.co_cellvars}:
             del tx.symbolic_locals[name]
 
     def redirect(self, old: Value, new: Value) -> None:
@@ -184,6 +184,8 @@ class DynamoTracer(Tracer):
         if isinstance(value, Model):
             made = StandIn()
             made.tracer, made.place, made.model = self, place, value
+            if isinstance(value, Gathering):
+                value.held = made
             return made
         if isinstance(value, tuple):
             return variables.TupleVariable([self.variable(each, place) for each in value])
@@ -252,18 +254,16 @@ class DynamoTracer(Tracer):
                 yield re.sub(r"^[LG]\['(\w+)'\]", r"\1", each.source.name), each
         yield "a random number or a hook", (len(self.output.random_calls), len(effects.tensor_hooks))
 
-    def _describe(self, thing: Any) -> tuple[Any, Parts | None]:
+    def _describe(self, thing: Any) -> tuple[Any, Parts]:
         if isinstance(thing, list | tuple):
             return tuple, [(f"[{at}]", _unwrapped(item)) for at, item in enumerate(thing)]
         if isinstance(thing, dict):
-            return dict, [(f"[{_key(key)}]", _unwrapped(item)) for key, item in thing.items()]
+            return tuple(map(_key, thing)), [(f"[{_key(key)}]", _unwrapped(item)) for key, item in thing.items()]
         if not isinstance(thing, VariableTracker):
             return repr(thing) if isinstance(thing, int | float | str | None) else type(thing), ()
         if not thing.is_realized():
             source = getattr(vars(thing)["_cache"], "source", None)  # none if it is computed from what was given
             return (source, ()) if source is not None else self._describe(thing.realize())
-        if isinstance(thing, _TRACED):
-            return thing, None
         if isinstance(thing, StandIn):
             return describe_model(thing.model)
         if isinstance(thing, variables.LocalGeneratorObjectVariable):
@@ -273,6 +273,8 @@ class DynamoTracer(Tracer):
             return list if is_own else type(thing), [(f"[{at}]", item.unwrap()) for at, item in enumerate(thing.items)]
         stored = self.output.side_effects.store_attr_mutations.get(thing, {})
         parts = [("" if name == "cell_contents" else f".{name}", each.unwrap()) for name, each in stored.items()]
+        if isinstance(thing, _TRACED):
+            return thing, parts
         if isinstance(thing, variables.ConstantVariable):
             return repr(thing.value), ()
         fields = {name: each for name, each in vars(thing).items() if name not in _BOOKKEEPING}

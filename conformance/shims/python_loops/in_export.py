@@ -1,5 +1,6 @@
 """Rolling in a non-strict export, which runs the model's real Python on fake tensors."""
 
+import linecache
 import operator
 import sys
 from collections.abc import Callable, Generator, Iterator
@@ -9,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import SymInt, Tensor, nn
+from torch import SymBool, SymInt, Tensor, nn
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._guards import detect_fake_mode
 from torch.export import _trace
@@ -21,7 +22,7 @@ from conformance.shims.kernels.tracing import may_be_fixed
 from conformance.shims.mechanism.patching import attribute, together
 from conformance.shims.python_loops import bytecode, indexing, python_objects, sequences, shadows
 from conformance.shims.python_loops.rolling import turns
-from conformance.shims.python_loops.sequences import Calls, Gathering, Model, misuse
+from conformance.shims.python_loops.sequences import Calls, Gathering, Model, Rows, misuse
 from conformance.shims.python_loops.stand_ins import (
     Core,
     ListStandIn,
@@ -67,7 +68,8 @@ def _place(frame: FrameType) -> Place:
 class ExportTracer(Tracer):
     def __init__(self, recorder: Any, shape_env: Any) -> None:
         super().__init__(recorder.graph, shape_env)
-        self.recorder, self.lists = recorder, list[Any]()
+        self.recorder = recorder
+        self.lists: dict[int, tuple[Any, list[Any]]] = {}  # each that was disguised, with what it held until then
 
     def call(self, function: Callable[..., Any], *arguments: Value) -> Value:
         return for_any_size(function)(*arguments)
@@ -119,10 +121,12 @@ class ExportTracer(Tracer):
                 set_class(held, list)
                 held[:] = held_items
             return
+        if isinstance(model, Gathering):
+            model.held = held
+        self.lists.setdefault(id(held), (held, list.copy(held)))
         set_class(held, list)
         held[:] = [Core(self, model)]
         set_class(held, ListStandIn)
-        self.lists.append(held)
 
     def writes(self, tensor: Tensor) -> int:
         """From the graph, since under `inference_mode` a tensor has no version."""
@@ -177,7 +181,7 @@ class ExportTracer(Tracer):
             if isinstance(model, Gathering):
                 model.was_settled, items = True, model.items
             else:
-                note(_place(_users_frame()), Left(misuse(model)))
+                note(model.place if isinstance(model, Rows) else _place(_users_frame()), Left(misuse(model)))
                 items = [] if getattr(model, "used", False) else [model.at(at) for at in range(model.length)]
             if isinstance(stand_in, list):
                 set_class(stand_in, list)
@@ -242,6 +246,17 @@ def _torch_function(tracer: ExportTracer, stock: Any) -> Any:
     return handle
 
 
+def _noting_while(stock: Any) -> Any:
+    def truth(question: SymBool) -> bool:
+        place = _place(frame := sys._getframe(1))
+        is_while = linecache.getline(place.file, place.line).lstrip().startswith(("while ", "while("))
+        if is_while and is_users(frame.f_globals.get("__name__")):
+            note(place, Left("it is a `while`; a `for` statement over a `range` can be rolled"))
+        return stock(question)
+
+    return truth
+
+
 @contextmanager
 def _rolling(model: nn.Module) -> Iterator[None]:
     """From the start of the model's `forward` to its end."""
@@ -253,6 +268,7 @@ def _rolling(model: nn.Module) -> Iterator[None]:
             tracers.append(tracer := ExportTracer(proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
             handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
             stack.enter_context(attribute(_NonStrictTorchFunctionHandler, "__torch_function__", handler))
+            stack.enter_context(attribute(SymBool, "__bool__", _noting_while(SymBool.__bool__)))
             stack.enter_context(shadows.shadowed(tracer, model))
 
     def end(_: nn.Module, arguments: Any, results: Any) -> Any:
@@ -267,10 +283,10 @@ def _rolling(model: nn.Module) -> Iterator[None]:
         try:
             yield
         finally:
-            for held in tracers[0].lists if tracers else ():
+            for held, items in tracers[0].lists.values() if tracers else ():
                 if isinstance(held, ListStandIn):
                     set_class(held, list)
-                    held.clear()
+                    held[:] = items
 
 
 def _traced(stock: Any, model: nn.Module, *arguments: Any, **options: Any) -> Any:

@@ -5,8 +5,10 @@ import io
 import logging
 import pickle
 import random
+import re
 import sys
 import traceback
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
@@ -16,10 +18,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from conformance.shims.python_loops.state import Parts
+from conformance.shims.python_loops.state import TRACED, Parts
 from conformance.shims.python_loops.tracer import Left, is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
+_TRACERS_OWN = re.compile(r"^\._*(node|constant|real_tensor|fake_\w+|dispatch_keys|pytype|\w+_memo\w*)$")
 _TORCHS_DATA = ("torch.nn.", "torch.distributions.")
 
 
@@ -104,16 +107,18 @@ def _hidden(thing: Any) -> Any:
         return object() if isinstance(thing, Iterator) else None  # which equals no other
 
 
-def describe(thing: Any) -> tuple[Any, Parts | None]:
+def describe(thing: Any) -> tuple[Any, Parts]:
     kind = type(thing)
-    if issubclass(kind, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
-        return thing, None
+    if issubclass(kind, TRACED):
+        return thing, [(name, part) for name, part in _attributes(thing) if not _TRACERS_OWN.search(name)]
     if kind in _PLAIN:
         return (kind, repr(thing)), ()
     if issubclass(kind, list | tuple):
         return kind, [*((f"[{at}]", item) for at, item in enumerate(thing)), *_attributes(thing)]
     if issubclass(kind, dict):
-        return (kind, len(thing)), [*((f"[{_key(key)}]", item) for key, item in dict.items(thing)), *_attributes(thing)]
+        ordered: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        entries = [(f"[{_key(key)}]", item) for key, item in ordered.items(thing)]
+        return (kind, [key for key, _ in entries]), [*entries, *_attributes(thing)]
     if kind is FunctionType and thing.__globals__.get("__package__") == __package__:
         return id(thing), ()
     if kind is FunctionType:

@@ -94,7 +94,8 @@ class _Turn:
                 raise Left("it does not add exactly one tensor a turn to a list")
             if not all(alike(example(item), example(each.added[0])) for item in each.earlier):
                 raise Left("the tensors in a list differ in shape or dtype")
-            pairs += [("a list's last item", each.earlier[-1], each.added[0])] if each.was_read else []
+            if any(member.was_read for member in each.family):
+                pairs.append(("a list's last item", each.earlier[-1], each.added[0]))
         # The turn's graph must tell a carried tensor from any other, and nothing else may hold what is redirected.
         fixed = [held.example for held in start.traced.values()]
         fixed += [held.example for path, held in before.traced.items() if path not in changes]
@@ -117,7 +118,8 @@ class _Turn:
         tracer, example = self.tracer, self.tracer.example
         if self.index.decides:
             raise Left("its index decides a branch, or is used as a Python number")
-        if any(each.was_settled or len(each.ends) > 1 for each in self.lists):
+        self.lists = [each.family[-1] for each in self.lists]
+        if any(member.was_settled or len(each.ends) > 1 for each in self.lists for member in each.family):
             raise Left("it reads more of a growing list than its last item")
         if self.others:
             raise Left("it adds something other than tensors to a list")
@@ -191,8 +193,8 @@ class _Turn:
         if self.rolled:
             return
         self.index.keep_turn()
-        for each in self.lists:
-            self.tracer.disguise(each.held, None)
+        for member in (member for each in self.lists for member in each.family):
+            self.tracer.disguise(member.held, None)
 
 
 def _all_rows(rows: Tensor, idle: int, in_front: bool, *earlier: Tensor) -> Tensor:

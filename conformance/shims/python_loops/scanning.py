@@ -21,12 +21,11 @@ from conformance.shims.python_loops.turn import invoke
 aten = torch.ops.aten
 _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     **{f: f for f in (operator.add, operator.sub, operator.mul, operator.neg, operator.truediv, operator.pow)},
-    **{
-        operator.floordiv: operator.floordiv,
-        operator.mod: operator.mod,
-        torch.sym_float: lambda x: x,
-        torch.sym_sum: sum,
-    },
+    **{f: f for f in (operator.floordiv, operator.mod)},
+    torch.sym_float: lambda x: x,
+    torch.sym_sum: sum,
+    torch.sym_min: lambda one, other: one - (one - other).clamp(min=0),
+    torch.sym_max: lambda one, other: one + (other - one).clamp(min=0),
 }
 _ELEMENTWISE = {
     getattr(aten, name) for name in ["add", "sub", "rsub", "mul", "div", "pow", "eq", "ne", "lt", "le", "gt", "ge"]
@@ -71,6 +70,8 @@ class Scan:
         if not any(each in self.numbers for each in given):
             is_size = target is aten.sym_size.int and given[0] in self.carried
             return self.inside if varying and not is_size else self.before
+        if target is operator.pow and isinstance(node.meta["val"], SymInt) and args(node)[1] != 2:
+            raise Left("a power of whole numbers with its index may not fit in 64 bits; use a float, such as `2.0**t`")
         if target in _ARITHMETIC and not varying:
             return self.numbers
         if target is aten.slice.Tensor:

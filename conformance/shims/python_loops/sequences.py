@@ -80,9 +80,12 @@ class Rows:
         vars(self).update(vars(self.copied(_flipped)))
 
 
-@dataclass
+@dataclass(eq=False)
 class Gathering:
-    """A list during the turn that stands for all later ones. It may grow at one end, and show what it got last."""
+    """A list during the turn that stands for all later ones. It may grow at one end, and show what it got last.
+
+    `family` has the turn's first list, and each that `+` made of it. Only the last may outlive the turn.
+    """
 
     held: Any
     items: list[Value]
@@ -91,6 +94,15 @@ class Gathering:
     was_read: bool = False
     was_settled: bool = False  # by any other use
     kind: type = list
+    family: list["Gathering"] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        self.family.append(self)
+
+    def joined(self, items: Any, in_front: bool = False) -> "Gathering":
+        longer = replace(self, held=None, added=list(self.added))
+        longer.add(items, in_front)
+        return longer
 
     def add(self, items: Any, in_front: bool = False) -> None:
         if not isinstance(items, list | tuple):
@@ -257,8 +269,9 @@ class Calls:
         return NotImplemented
 
     def len(self, source: Any) -> Any:
-        sized = isinstance(source, Rows) or (isinstance(source, Steps) and source.kind is range)
-        return source.length if sized else NotImplemented
+        if isinstance(source, Steps) and source.kind is range:
+            return self.tracer.call(torch.sym_max, source.length, 0)
+        return source.length if isinstance(source, Rows) else NotImplemented
 
     def list(self, source: Any = None) -> Any:
         return self._collected(source, list)
@@ -306,8 +319,8 @@ class Calls:
         return source.at(key) if isinstance(self.tracer.example(key), int | torch.SymInt) else NotImplemented
 
     def add(self, left: Any, right: Any) -> Any:
-        rows, items = (left, right) if isinstance(left, Rows) else (right, left)
-        if not isinstance(rows, Rows) or type(items) is not rows.kind:
+        rows, items = (left, right) if isinstance(left, Rows | Gathering) else (right, left)
+        if not isinstance(rows, Rows | Gathering) or type(items) is not rows.kind:
             return NotImplemented
         return rows.joined(items, in_front=rows is right)
 

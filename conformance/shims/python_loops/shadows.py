@@ -2,10 +2,10 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from itertools import pairwise
+from itertools import product
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -71,19 +71,20 @@ def _like(*kinds: type) -> dict[str, Any]:
 
 
 _EVERYWHERE = _like(range, zip, enumerate, reversed) | {"len": _len, "isinstance": _isinstance}
-_IN_MODELS = _like(list, tuple) | {"sum": lambda *arguments, **options: _call(sum, *arguments, **options)}
+_SHADOWS = _EVERYWHERE | _like(list, tuple) | {"sum": lambda *arguments, **options: _call(sum, *arguments, **options)}
 
 
 @cache
-def _names_by_identity(code: CodeType) -> bool:
-    """Whether it has `type(x) is list`, or derives a class."""
-    pairs = pairwise(bytecode.instructions(code))
-    if any(
-        (one.argval in ("list", "tuple") and other.opname == "IS_OP") or one.opname == "LOAD_BUILD_CLASS"
-        for one, other in pairs
-    ):
-        return True
-    return any(_names_by_identity(each) for each in code.co_consts if isinstance(each, CodeType))
+def _needed_as_they_are(code: CodeType) -> set[str]:
+    """The names in `type(x) is list`, `tuple.__new__`, `case list(x)` and the bases of a class."""
+    listed, names = bytecode.instructions(code), set()
+    for one, second, third in zip(listed, listed[1:], listed[2:], strict=False):
+        is_special = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval.startswith("__")
+        if one.opname == "LOAD_GLOBAL" and (second.opname == "IS_OP" or is_special or third.opname == "MATCH_CLASS"):
+            names.add(one.argval)
+        elif one.opname == "LOAD_BUILD_CLASS":
+            names |= {"list", "tuple"}
+    return names.union(*(_needed_as_they_are(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _functions(space: Any) -> Iterator[FunctionType]:
@@ -100,40 +101,41 @@ def _namespaces(model: nn.Module) -> list[dict[str, Any]]:
     return list({id(space): space for space in spaces}.values())
 
 
-def _takes_lists(space: dict[str, Any]) -> bool:
-    classes = [vars(each) for each in space.values() if issubclass(type(each), type)]
-    functions = [function for each in (space, *classes) for function in _functions(each)]
-    return not any(_names_by_identity(function.__code__) for function in functions if function.__globals__ is space)
-
-
-def _shadow(space: dict[str, Any], names: dict[str, Any]) -> None:
-    for name in names.keys() - space.keys():
-        space[name] = names[name]
+def _shadow(space: dict[str, Any], names: Iterable[str]) -> None:
+    for name in set(names) - space.keys():
+        space[name] = _SHADOWS[name]
         _shadowed.append((space, name))
 
 
 def shadow_all(space: dict[str, Any]) -> None:
     """Also `list` and `tuple`, in the few modules that make the model or hold a loop."""
     if is_users(space.get("__name__")):
-        _shadow(space, _EVERYWHERE | (_IN_MODELS if "list" not in space and _takes_lists(space) else {}))
+        classes = [vars(each) for each in space.values() if issubclass(type(each), type)]
+        codes = [f.__code__ for each in (space, *classes) for f in _functions(each) if f.__globals__ is space]
+        _shadow(space, set(_SHADOWS).difference(*map(_needed_as_they_are, codes)))
 
 
 @contextmanager
 def shadowed(tracer: Any, model: nn.Module) -> Iterator[None]:
-    mark = len(_shadowed)
+    mark, modules, spaces = len(_shadowed), dict(sys.modules), _namespaces(model)
     _tracers.append(tracer)
     try:
-        for name, module in list(sys.modules.items()):
-            if type(module) is ModuleType and is_users(name) and is_users(module.__name__):
-                _shadow(vars(module), _EVERYWHERE)
-        for space in _namespaces(model):
+        for space in spaces:
             shadow_all(space)
+        for name, module in modules.items():
+            is_other = type(module) is ModuleType and not any(vars(module) is space for space in spaces)
+            if is_other and is_users(name) and is_users(module.__name__):
+                _shadow(vars(module), _EVERYWHERE)
         yield
     finally:
         _tracers.pop()
-        while len(_shadowed) > mark:
-            space, name = _shadowed.pop()
-            space.pop(name, None)
+        imported = [
+            vars(each) for name, each in list(sys.modules.items()) if name not in modules and type(each) is ModuleType
+        ]
+        for space, name in [*_shadowed[mark:], *product(imported, _SHADOWS)]:  # `import *` copies them
+            if space.get(name) is _SHADOWS[name]:
+                del space[name]
+        del _shadowed[mark:]
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from torch import Tensor
 from conformance.shims.python_loops.sequences import Gathering, Model, Rows, alike
 from conformance.shims.python_loops.tracer import Left, Tracer, Value
 
+TRACED = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 Parts = Iterable[tuple[str, Any]]
 #: What an object is apart from the objects that it holds, and those, each after the text that leads to it.
-#: A tensor or a symbolic number is its own description, and has None for parts.
-Describe = Callable[[Any], tuple[Any, Parts | None]]
+#: A tensor or a symbolic number is its own description.
+Describe = Callable[[Any], tuple[Any, Parts]]
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Held:
 
 def describe_model(model: Model) -> tuple[Any, Parts]:
     if isinstance(model, Gathering):
-        return id(model), ()
+        return id(model.family if model is model.family[-1] else model), ()
     return (Rows, [("", model.tensor)]) if isinstance(model, Rows) else ((id(model), model.used), ())
 
 
@@ -36,7 +37,7 @@ class State:
     def __init__(self, tracer: Tracer, roots: Parts, describe: Describe) -> None:
         self.python: dict[str, Any] = {}
         self.traced: dict[str, Held] = {}
-        self.lists: dict[int, tuple[Any, list[Any]]] = {}
+        self.lists: dict[str, tuple[Any, list[Any]]] = {}
         seen: dict[int, tuple[str, Any]] = {}
         ahead = deque(roots)
         while ahead:
@@ -47,19 +48,24 @@ class State:
                 self.python[path] = ("the same as", seen[id(thing)][0])
                 continue
             self.python[path], parts = describe(thing)
-            if parts is None:
-                example = tracer.example(value := self.python[path])
+            if isinstance(example := tracer.example(value := self.python[path]), TRACED):
                 self.python[path] = Tensor if isinstance(example, Tensor) else example.node.expr
                 self.traced[path] = Held(value, example, repr(getattr(example, "shape", None)))
-            elif (parts := list(parts)) or self.python[path] is list:
+            if (parts := list(parts)) or self.python[path] is list:
                 seen[id(thing)] = path, thing
                 ahead += [(path + step, part) for step, part in parts]
                 if self.python[path] is list:
-                    self.lists[id(thing)] = thing, [part for _, part in parts]
+                    self.lists[path] = thing, [part for _, part in parts]
 
     def grown_since(self, earlier: "State") -> list[Gathering]:
-        longer = [key for key, (_, old) in earlier.lists.items() if len(self.lists.get(key, (0, ()))[1]) > len(old)]
-        return [Gathering(*self.lists[key]) for key in longer]
+        """The lists that got longer, or that a longer one with the same first or last item has replaced."""
+        lengths, grown = {id(held): len(items) for held, items in earlier.lists.values()}, []
+        for path, (held, items) in self.lists.items():
+            _, old = earlier.lists.get(path, (None, []))
+            continues = 0 < len(old) < len(items) and (items[0] is old[0] or items[-1] is old[-1])
+            if continues or len(items) > lengths.get(id(held), len(items)):
+                grown.append(Gathering(held, items))
+        return grown
 
     def changes_since(self, before: "State") -> dict[str, tuple[Held, Held]]:
         """Where another tensor now is. Raises if anything else is not as it was."""

@@ -96,13 +96,13 @@ def lower(
             module = make_fx(dispatch_functionalize(turn, FunctionalTensorMode()))(*blanks)
         except (RuntimeError, AssertionError) as error:
             raise Left(f"one turn cannot be traced alone ({str(error).splitlines()[0]})") from error
-    _simplify(module.graph)
+    _simplify(module.graph, index)
     for node in module.graph.nodes:
         _check(module, node, index)
     return module
 
 
-def _simplify(graph: Graph) -> None:
+def _simplify(graph: Graph, index: Index) -> None:
     """Leaves nothing that depends on a layout, nor `copy`, which has no derivative."""
     for node in list(graph.nodes):
         same = None
@@ -114,6 +114,13 @@ def _simplify(graph: Graph) -> None:
                 shape = [_size(graph, old, dim) for dim in range(old.meta["val"].dim())]
                 same = graph.call_function(_filled, (new, shape, old.meta["val"].dtype, old.meta["val"].device))
             same.meta = node.meta
+        elif node.target is aten.slice_scatter.default and _is_one_step(node, index):
+            whole, part, dim, start = args(node)[:4]
+            index.require_not_negative(start.meta["val"], "it writes to a slice that may count from the end")
+            with graph.inserting_before(node):
+                row = graph.call_function(aten.squeeze.dim, (part, dim))
+            row.meta["val"] = part.meta["val"].squeeze(dim)
+            node.target, node.args = aten.select_scatter.default, (whole, row, dim, start)
         elif node.target in (aten.slice.Tensor, aten.slice_scatter.default, aten.alias.default):
             whole, part = args(node)[0], args(node)[1] if node.target is aten.slice_scatter.default else node
             if _is_all(node) and statically_known_true(sym_eq(*(tuple(x.meta["val"].shape) for x in (whole, part)))):
@@ -124,6 +131,12 @@ def _simplify(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         if node.op == "call_function" and not node.users and node.meta.get("val") is not None and not _is_random(node):
             graph.erase_node(node)
+
+
+def _is_one_step(node: Node, index: Index) -> bool:
+    """Whether it is `out[t : t + 1] = ...`."""
+    ends = [each.meta["val"] for each in args(node)[3:5] if isinstance(each, Node)]
+    return len(ends) == 2 and index.is_in(ends[0]) and statically_known_true(ends[1] - ends[0] == 1)
 
 
 def _is_all(node: Node) -> bool:
