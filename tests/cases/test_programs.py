@@ -20,6 +20,7 @@ from conformance.harness.cases.strategies import UNHURRIED, recipes
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.failure import Outcome
 from conformance.harness.core.needs import Need
+from conformance.harness.pytorch import compat
 from conformance.harness.runner.planning.selection import choose_targets, select_jobs
 from conformance.harness.runner.planning.settings import Settings
 from conformance.harness.targets.programs import play
