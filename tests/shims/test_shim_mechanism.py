@@ -90,6 +90,7 @@ def test_all_goes_on_without_that_shim_and_those_that_need_it(moved):
             "loop",
             "onnx",
             "packed",
+            "pt2e",
             "python-loops",
             "quantized",
         }
