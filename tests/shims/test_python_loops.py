@@ -68,6 +68,14 @@ def test_a_trap_is_refused_with_its_place_or_left_to_stock(name, route):
             assert_same(compiled, model, torch.randn(length, 2, 3), gradients=False)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["with_a_step", "start_and_previous_row"])
+def test_a_decomposed_loop_may_make_one_turn(name):
+    model = Looping(ROLLS[name]).eval()
+    program = torch.export.export(model, (torch.randn(5, 4, 3),), dynamic_shapes=SHAPES).run_decompositions()
+    assert_same(program.module(), model, torch.randn(2, 3, 3))
+
+
 def test_a_loop_that_is_left_has_each_effect_once():
     with pytest.raises(Exception, match="python-loops cannot roll"):
         built("export", Looping(TRAPS["effect_on_a_global"][0]), torch.randn(5, 4, 3))

@@ -61,9 +61,8 @@ RUNS += [(name, route) for name in MORE for route in ("export", "onnx")]
 def test_it_takes_other_lengths_and_another_batch(name, route):
     torch.manual_seed(0)
     model = (FIRST | MORE)[name]().eval()
-    gradients = (
-        route != "onnx" and name != "ncps-ltc"
-    )  # it reads its weights from a dict, so export makes them constants
+    # The LTC reads its weights from a dict, so an export makes them constants, as stock PyTorch's does.
+    gradients = route != "onnx" and name != "ncps-ltc"
     with shims.applied("all"):
         program = built(route, model, torch.randn(3, 5, 4))
         for batch, length in ((3, 2), (3, 9), (4, 200)):

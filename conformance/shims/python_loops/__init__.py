@@ -26,6 +26,10 @@ shim = Shim(
     name="python-loops",
     fault="a Python loop over a dynamic size fixes that size, and is unrolled",
     patch=patch,
-    claims=[Claim("rnn/recurrences/{dynamic,training,size}-*", ["compile", "inductor", "export*", "aoti", "onnx"])],
+    claims=[
+        Claim("rnn/recurrences/{dynamic,size}-*", ["compile", "inductor", "export*", "aoti", "onnx"]),
+        # Not on `export-core`, where `out[t] = h` has no derivative, at a fixed length either.
+        Claim("rnn/recurrences/training-*", ["compile", "inductor", "export", "export-strict", "aoti", "onnx"]),
+    ],
     needs=["loop"],
 )

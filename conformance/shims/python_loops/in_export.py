@@ -13,7 +13,8 @@ import torch
 from torch import SymBool, SymInt, Tensor, nn
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._guards import detect_fake_mode
-from torch.export import _trace
+from torch._higher_order_ops.scan import scan_op
+from torch.export import ExportedProgram, _trace, exported_program
 from torch.fx import GraphModule, Node
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
@@ -40,8 +41,10 @@ from conformance.shims.python_loops.tracer import (
     Place,
     Tracer,
     Value,
+    args,
     explained,
     for_any_size,
+    is_dynamic,
     is_users,
     memory,
     note,
@@ -296,8 +299,19 @@ def _traced(stock: Any, model: nn.Module, *arguments: Any, **options: Any) -> An
         return stock(model, *arguments, **options)
 
 
+def _decomposed(stock: Any, program: ExportedProgram, *arguments: Any, **options: Any) -> Any:
+    """Decomposing traces afresh, and would assume that a scan of n - 1 or n // 2 turns makes more than one."""
+    graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, GraphModule)]
+    scanned = [args(node)[2][0] for graph in graphs for node in graph.find_nodes(op="call_function", target=scan_op)]
+    lengths = [node.meta["val"].shape[0] for node in scanned if "val" in node.meta]
+    is_derived = any(is_dynamic(length) and not length.node.expr.is_Symbol for length in lengths)
+    return (for_any_size(stock) if is_derived else stock)(program, *arguments, **options)
+
+
 def patch() -> AbstractContextManager[None]:
+    decomposed = partial(_decomposed, exported_program._decompose_exported_program)
     return together(
+        attribute(exported_program, "_decompose_exported_program", decomposed),
         attribute(_trace, "_export_to_aten_ir_make_fx", partial(_traced, _trace._export_to_aten_ir_make_fx)),
         attribute(_trace, "_export", explained()(_trace._export)),
     )

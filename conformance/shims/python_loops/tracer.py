@@ -57,11 +57,11 @@ def args(node: Node) -> Any:
 def for_any_size(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps tracing from assuming that a size such as n - 1 is not 1. An exported program would then refuse n = 2."""
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, **options: Any) -> Any:
         with shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-            return function(*arguments)
+            return function(*arguments, **options)
 
-    call.__name__ = function.__name__
+    call.__name__ = getattr(function, "__name__", "call")
     return call
 
 
