@@ -49,7 +49,7 @@ _SIZES = {"layers": "Layers", "length": "Steps", "batch": "Batch", "input_size":
 
 def _routes() -> list[str]:
     factories = (kernel_target, compile_target, export_target, onnx_target, torchscript_target)
-    targets = {factory.__name__: as_target(factory("any", print)) for factory in factories} | BUILTIN
+    targets = {factory.__name__: as_target(factory("any", lambda *given: print)) for factory in factories} | BUILTIN
     pairs, rows = level_pairs(targets, Level.STANDARD), []
     for name in targets:
         profiles = Counter(profile_of(case.id) for case, target in pairs if target == name)
