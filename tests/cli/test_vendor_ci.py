@@ -92,7 +92,7 @@ def test_a_socket_worker_on_loopback(command, tmp_path):
 @pytest.mark.parametrize(
     ("target", "case", "file", "words"),
     [
-        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: output is off"),
+        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: call 1: y is off"),
         (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch still ran aten::gru"),
         ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: call 1: y is off"),
         (
