@@ -108,6 +108,11 @@ def test_who_gets_a_second_artifact(case, target, options, repairs):
     assert (bool(job.repair), job.repaired) == (repairs, bool(options))
 
 
+def test_nothing_in_a_repaired_file_makes_up_for_a_node_that_loses_nan(verdict):
+    result = verdict("rnn/options/nan-propagates-relu", "onnxruntime")
+    assert (result.verdict, result.repaired, result.form) == ("wrong", True, "native")
+
+
 def test_tanh_for_relu_is_seen_by_default(isolator):
     (job,) = jobs(RELU, "tract")
     result = isolator.run(job)

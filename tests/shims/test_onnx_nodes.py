@@ -6,6 +6,7 @@ from torch import nn
 from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from conformance.shims.kernels.onnx_nans import bare_nodes
 from tests.support.onnx_files import assert_like_eager, exported, operators, runner
 
 CHECK = ["Less", "Where", "Gather", "Cast"]
@@ -35,7 +36,7 @@ def ragged(*lengths):
 @pytest.mark.parametrize(
     ("rnn", "nodes"),
     [
-        (nn.RNN(2, 3, nonlinearity="relu"), ["RNN", "Squeeze"]),
+        (nn.RNN(2, 3), ["RNN", "Squeeze"]),
         (nn.LSTM(2, 3, 2, bidirectional=True), ["LSTM", "Transpose", "Reshape"] * 2 + ["Concat"] * 2),
     ],
 )
@@ -43,6 +44,16 @@ def test_a_plain_layer_is_a_native_node_and_a_change_of_shape(rnn, nodes):
     file = exported(rnn, (torch.randn(4, 2, 2),), dynamic_shapes=({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},))
     assert operators(file) == nodes
     assert_like_eager(file, rnn, (torch.randn(5, 3, 2),), (torch.randn(1, 1, 2),))
+
+
+def test_a_relu_layer_is_bare_for_a_runtime_under_test_and_keeps_nan_for_anyone_else():
+    model, example = Packing(nn.RNN(2, 3, nonlinearity="relu", bidirectional=True)), ragged(4, 1, 3)
+    with bare_nodes():
+        assert operators(exported(model, example)) == [*CHECK, "RNN", "Transpose", "Reshape", "ReduceMax", "Slice"]
+    x, lengths = ragged(2, 4, 3)
+    x[1, 1, 0] = torch.nan
+    for found, true in zip(runner(exported(model, example))(x, lengths), model(x, lengths), strict=True):
+        torch.testing.assert_close(torch.as_tensor(found), true, equal_nan=True)
 
 
 def test_packing_arrives_as_sequence_lens_in_the_callers_order():

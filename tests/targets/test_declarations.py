@@ -6,7 +6,8 @@ import json
 import pytest
 import torch
 
-from conformance import Need, onnx_target
+from conformance import onnx_target
+from conformance.harness.core.adapter import ONNX_NEEDS
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.verdicts import Level
 from conformance.harness.report import terminal
@@ -75,7 +76,10 @@ def test_a_bad_declaration_is_refused(subclass, name, value):
         resolve(subclass(**{name: value}))
 
 
-@pytest.mark.parametrize(("name", "means"), [("by_tier", "(tier VARIANT)"), ("by_needs", "(no DYNAMIC, no ONNX_FILE)")])
+@pytest.mark.parametrize(
+    ("name", "means"),
+    [("by_tier", "(tier VARIANT)"), ("by_needs", "(no DYNAMIC, no ONNX_FILE, no QUANTIZED, no STREAMING)")],
+)
 def test_narrowing_is_shown_wherever_the_score_is(in_process, tmp_path, name, means):
     info = describe_target(bad(name), resolve(bad(name)), Level.STANDARD)
     assert info.narrowed.startswith(f"narrowed to {len(jobs('*', bad(name)))} of ") and info.narrowed.endswith(means)
@@ -90,7 +94,7 @@ def test_narrowing_is_shown_wherever_the_score_is(in_process, tmp_path, name, me
 
 
 def test_a_factorys_target_is_held_to_all_that_its_exporter_expresses():
-    target = as_target(onnx_target("acme", print, expresses=Need.DYNAMIC | Need.PYTHON | Need.ONNX_FILE))
+    target = as_target(onnx_target("acme", print, expresses=ONNX_NEEDS["legacy"]))
     assert describe_target("acme.py:target", target, Level.STANDARD).narrowed.endswith("(no BRANCHES)")
 
 

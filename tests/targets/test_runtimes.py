@@ -27,8 +27,9 @@ def test_it_has_a_repro_too(command):
 
 
 @pytest.mark.parametrize("case", ["rnn/values/lstm-bi-l3-f32", "rnn/values/tanh-bi-l2-f32"])
-def test_a_quantized_runtime_needs_and_meets_the_limit_of_int8(verdict, case):
-    result = verdict(case, adapter("quantized", "runtimes"))
+def test_a_quantized_runtime_needs_and_meets_the_limit_of_int8(judge, case):
+    """On stock PyTorch's file, since this quantizer leaves a repaired nn.RNN in float."""
+    result = judge(case, adapter("quantized", "runtimes"))
     assert (result.verdict, result.limit) == ("pass", 16) and result.error > 0.1, result.message
 
 

@@ -8,6 +8,7 @@ import torch
 from onnxscript import ir
 
 from conformance.shims.kernels.onnx_builder import Builder, origin
+from conformance.shims.kernels.onnx_nans import PUT_BACK, with_nans
 from conformance.shims.kernels.onnx_packing import counted, running
 
 # For each gate in ONNX's order, its place in PyTorch's.
@@ -34,7 +35,9 @@ class Stack:
         # Runtimes have next to no bfloat16 arithmetic, and a float16 loop would round at every node.
         widened = dtype == ir.DataType.BFLOAT16 or (dtype == ir.DataType.FLOAT16 and not native)
         inner = ir.DataType.FLOAT if widened else dtype
-        if native and all(getattr(origin(state), "target", None) is torch.ops.aten.zeros.default for state in states):
+        self.mends_nan = self.name == "rnn_relu" and PUT_BACK.get()
+        zeros = all(getattr(origin(state), "target", None) is torch.ops.aten.zeros.default for state in states)
+        if native and zeros and not self.mends_nan:
             states = []  # which are a native node's default
         x, *states = (
             op("Cast", value, to=inner) if widened or value.dtype != inner else value for value in (x, *states)
@@ -66,6 +69,8 @@ class Stack:
         inputs = (x, w, r, op("Concat", *biases, axis=1) if biases else None, lengths, *initial)
         node = self.name.partition("_")[0].upper()
         y, *final = op(node, *inputs, outputs=3 if node == "LSTM" else 2, hidden_size=self.hidden, **attributes)
+        if self.mends_nan:
+            y, *final = with_nans(op, x, (w, r, *biases), initial[0], lengths, (y, *final), len(weights))
         if not self.bidirectional:
             return [op("Squeeze", y, [1]), *final]
         return [op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, 2 * self.hidden]), *final]

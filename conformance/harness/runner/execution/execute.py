@@ -18,6 +18,7 @@ from conformance.harness.core.player import require_evidence
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.pytorch import compat
 from conformance.harness.runner.execution.attempts import attempted
+from conformance.harness.runner.execution.blocked import CONTROLS
 from conformance.harness.runner.execution.copy_modules import copy_when_imported
 from conformance.harness.runner.execution.jobs import Ask, Attempt, Job, Record, WriteCorpus
 from conformance.harness.targets.registry import resolve
@@ -31,6 +32,7 @@ from conformance.harness.usermodel.examine import examine, without_rnns
 from conformance.harness.usermodel.saving import save_flat_model
 from conformance.harness.usermodel.shipping import ship
 from conformance.harness.usermodel.user_model import load
+from conformance.shims.kernels.onnx_nans import bare_nodes
 
 
 def execute(job: Job) -> tuple[Attempt, Outcome | None]:
@@ -68,6 +70,8 @@ def _run(job: Job) -> tuple[float, int] | None:
         (torch.default_generator.manual_seed if setup.device == "cpu" else torch.manual_seed)(case.entropy + 1)
         with in_target(Stage.CAPTURE):
             stack.enter_context(shims.applied(*applied))
+        if not job.model and (setup.vendor or setup.reference.startswith(CONTROLS)):
+            stack.enter_context(bare_nodes())
         if isinstance(task, Ask) and task.do == "culprit":
             if culprit := CulpritSearch(case, target).culprit():  # or else the file stays absent
                 Path(task.answer).write_text(culprit.model_dump_json(), encoding="utf-8")
