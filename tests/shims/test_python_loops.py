@@ -1,5 +1,6 @@
 """The shim `python-loops`. CI takes a few of the programs, and `long` all of them on every route."""
 
+import gc
 import importlib
 import inspect
 import sys
@@ -93,6 +94,24 @@ def test_a_length_that_need_not_be_dynamic_is_unrolled_as_before(length):
     with shims.suspended():
         stock = graph()
     assert graph() == stock
+
+
+COLLECTIONS = []
+
+
+def test_what_the_garbage_collector_calls_is_no_part_of_a_turn():
+    def note(phase, info):
+        COLLECTIONS.append(phase)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(note)
+    gc.set_threshold(50, 10**6)
+    try:
+        built("export", Looping(ROLLS["no_state"]), torch.randn(3, 2, 3))
+    finally:
+        gc.callbacks.remove(note)
+        gc.set_threshold(*thresholds)
+    assert COLLECTIONS and gc.isenabled()
 
 
 def test_an_export_leaves_python_as_it_was():

@@ -60,11 +60,15 @@ class Reach:
             if outer:
                 outer(frame, event, argument)
 
+        collects = gc.isenabled()
+        gc.disable()  # or a collection's callbacks and finalizers would pass for the turn's own code
         sys.setprofile(record)
         try:
             yield
         finally:
             sys.setprofile(outer)
+            if collects:
+                gc.enable()
 
 
 def check_profiler() -> None:
