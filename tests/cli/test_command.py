@@ -127,6 +127,7 @@ def test_options_that_select_no_suite_are_a_usage_error(python, tmp_path, option
     assert done.status == pytest.ExitCode.USAGE_ERROR and "Add: --pyargs conformance" in done.output
 
 
+@pytest.mark.long
 def test_fuzz_shrinks_a_fault_and_run_replays_it(command):
     target = adapter("loses_the_tail_of_a_vector", "mutants/extremes")
     found = command("fuzz", "--target", target, "--minutes", 2, "--seed", 1, PYTHONPATH=str(ROOT))

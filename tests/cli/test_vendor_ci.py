@@ -92,7 +92,7 @@ def test_a_socket_worker_on_loopback(command, tmp_path):
 @pytest.mark.parametrize(
     ("target", "case", "file", "words"),
     [
-        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: call 1: y is off"),
+        ("tract-legacy", "rnn/values/relu-uni-l1-f32", "model.onnx", "FAILED: output is off"),
         (adapter("target", "forwarding_adapter"), GRU, "model_source.py", "PyTorch still ran aten::gru"),
         ("export-core", "rnn/dropout/all-dropped-gru", "program.pt2", "FAILED: call 1: y is off"),
         (
@@ -105,7 +105,7 @@ def test_a_socket_worker_on_loopback(command, tmp_path):
     ids=["onnx", "compile", "export", "gradient"],
 )
 def test_repro_shows_the_failure_without_the_suite(in_process, tmp_path, target, case, file, words):
-    status, output = in_process("repro", "--target", target, "--case", case, "--out", "bug")
+    status, output = in_process("repro", "--no-shrink", "--target", target, "--case", case, "--out", "bug")
     assert status == 0 and words in output, output
     assert (tmp_path / "bug" / file).exists()
     assert "not empty" in in_process("repro", "--target", target, "--case", case, "--out", "bug")[1]

@@ -233,6 +233,7 @@ def test_an_unchanged_script_runs_under_shims(python, tmp_path):
     assert done.status == 2 and "Did you mean 'hooks'" in done.output
 
 
+@pytest.mark.long
 def test_the_shim_in_the_docs_works_from_a_file_and_an_entry_point(command, tmp_path):
     page = (ROOT / "docs" / "shims.md").read_text()
     (tmp_path / "late_hooks.py").write_text(re.search(r"```python\n(# late_hooks.py.*?)```", page, re.DOTALL)[1])

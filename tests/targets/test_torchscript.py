@@ -41,7 +41,9 @@ def test_a_fault_of_tracing_is_blocked(verdict, acme):
 
 
 def test_its_failure_has_a_repro(command, acme):
-    done = command("repro", "--target", f"{acme}:traced", "--option", "fault=1", "--case", LSTM, "--out", "bug")
+    done = command(
+        "repro", "--no-shrink", "--target", f"{acme}:traced", "--option", "fault=1", "--case", LSTM, "--out", "bug"
+    )
     assert done.status == 0, done.output
 
 
