@@ -10,6 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 from conformance import shims
+from tests.support.here import result_here
 from tests.support.onnx_files import assert_like_eager, exported, operators, runner
 
 FREE = {0: Dim.DYNAMIC}
@@ -117,3 +118,8 @@ def test_a_loaded_program_keeps_its_guards():
     assert_like_eager(file, model, rows(6, 4))
     assert_refuses(file, rows(5, 4))
     assert_refuses(file, rows(10, 4))
+
+
+@pytest.mark.parametrize("branch", ["limit", "single"])
+def test_no_other_shim_hides_a_branch(branch):
+    assert result_here(f"rnn/sizes/branch-{branch}-gru", "onnx", shims=["all"]).verdict == "pass"

@@ -29,7 +29,6 @@ QUICK = {
     ("whole_power_of_the_index", "export"),
     ("counter_on_a_tensor", "export"),
     ("order_of_a_dict", "export"),
-    ("counts_with_while", "export"),
 }
 
 

@@ -300,14 +300,6 @@ def index_read_later_by_a_generator(m, x, h):
     return h + sum(later)
 
 
-@trap("it is a `while`")
-def counts_with_while(m, x, h):
-    t = 0
-    while t < x.shape[0]:
-        h, t = m.step(x[t], h), t + 1
-    return h
-
-
 @trap("its index decides")
 def branch_on_the_index(m, x, h):
     for t in range(x.shape[0]):

@@ -1,6 +1,5 @@
 """Rolling in a non-strict export, which runs the model's real Python on fake tensors."""
 
-import linecache
 import operator
 import sys
 from collections.abc import Callable, Generator, Iterator
@@ -10,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import SymBool, SymInt, Tensor, nn
+from torch import SymInt, Tensor, nn
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops.scan import scan_op
@@ -249,17 +248,6 @@ def _torch_function(tracer: ExportTracer, stock: Any) -> Any:
     return handle
 
 
-def _noting_while(stock: Any) -> Any:
-    def truth(question: SymBool) -> bool:
-        place = _place(frame := sys._getframe(1))
-        is_while = linecache.getline(place.file, place.line).lstrip().startswith(("while ", "while("))
-        if is_while and is_users(frame.f_globals.get("__name__")):
-            note(place, Left("it is a `while`; a `for` statement over a `range` can be rolled"))
-        return stock(question)
-
-    return truth
-
-
 @contextmanager
 def _rolling(model: nn.Module) -> Iterator[None]:
     """From the start of the model's `forward` to its end."""
@@ -271,7 +259,6 @@ def _rolling(model: nn.Module) -> Iterator[None]:
             tracers.append(tracer := ExportTracer(proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
             handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
             stack.enter_context(attribute(_NonStrictTorchFunctionHandler, "__torch_function__", handler))
-            stack.enter_context(attribute(SymBool, "__bool__", _noting_while(SymBool.__bool__)))
             stack.enter_context(shadows.shadowed(tracer, model))
 
     def end(_: nn.Module, arguments: Any, results: Any) -> Any:
