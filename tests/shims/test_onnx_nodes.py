@@ -6,7 +6,7 @@ from torch import nn
 from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from conformance.shims.kernels.onnx_nans import bare_nodes
+from conformance.shims.kernels.onnx_workarounds import bare_nodes
 from tests.support.onnx_files import assert_like_eager, exported, operators, runner
 
 CHECK = ["Less", "Where", "Gather", "Cast"]
@@ -54,6 +54,26 @@ def test_a_relu_layer_is_bare_for_a_runtime_under_test_and_keeps_nan_for_anyone_
     x[1, 1, 0] = torch.nan
     for found, true in zip(runner(exported(model, example))(x, lengths), model(x, lengths), strict=True):
         torch.testing.assert_close(torch.as_tensor(found), true, equal_nan=True)
+
+
+class Headed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.head = nn.GRU(2, 3, batch_first=True), nn.Linear(3, 4)
+
+    def forward(self, x):
+        return self.head(self.rnn(x)[0])
+
+
+def test_a_float16_head_is_parted_from_the_transpose_that_onnx_runtime_crashes_on():
+    model, shapes = Headed().half(), ({1: Dim.DYNAMIC},)
+    example, other = (torch.randn(2, length, 2).half() for length in (4, 5))
+    with bare_nodes():
+        assert operators(exported(model, (example,), dynamic_shapes=shapes))[-3:] == ["Transpose", "MatMul", "Add"]
+    file = exported(model, (example,), dynamic_shapes=shapes)
+    computing = [name for name in operators(file) if name != "Constant"]
+    assert computing[-5:] == ["Transpose", "Unsqueeze", "MatMul", "Squeeze", "Add"]
+    torch.testing.assert_close(torch.as_tensor(runner(file)(other)[0]), model(other), atol=4e-3, rtol=0)
 
 
 def test_packing_arrives_as_sequence_lens_in_the_callers_order():

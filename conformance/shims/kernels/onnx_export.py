@@ -8,8 +8,9 @@ from torch.export import ExportedProgram
 from torch.jit import ScriptModule
 from torch.onnx import OnnxExporterError
 
-from conformance.shims.kernels import onnx_guards, onnx_streaming
+from conformance.shims.kernels import onnx_guards, onnx_streaming, onnx_workarounds
 from conformance.shims.kernels.onnx_opsets import OLDEST, TRANSLATED, lower_opset
+from conformance.shims.kernels.onnx_products import part_from_transposes
 from conformance.shims.kernels.onnx_refusals import refuse_unless
 from conformance.shims.kernels.onnx_state import without_state
 
@@ -48,6 +49,8 @@ def export(stock: Callable[..., Any], model: Any, args: Any = (), kwargs: Any = 
         refuse_unless(
             program.model.graph, conditions, {size: (inputs[at], axis) for size, (at, axis) in places.items()}
         )
+    if onnx_workarounds.WANTED.get():
+        part_from_transposes(program.model.graph)
     if lowered:
         lower_opset(program.model, opset)  # type: ignore[arg-type]
     if opset not in (None, written := program.model.opset_imports.get("", opset)):

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from onnxscript import ir
 
+from conformance.shims.kernels import onnx_workarounds
 from conformance.shims.kernels.onnx_builder import Builder, origin
-from conformance.shims.kernels.onnx_nans import PUT_BACK, with_nans
+from conformance.shims.kernels.onnx_nans import with_nans
 from conformance.shims.kernels.onnx_packing import counted, running
 
 # For each gate in ONNX's order, its place in PyTorch's.
@@ -35,7 +36,7 @@ class Stack:
         # Runtimes have next to no bfloat16 arithmetic, and a float16 loop would round at every node.
         widened = dtype == ir.DataType.BFLOAT16 or (dtype == ir.DataType.FLOAT16 and not native)
         inner = ir.DataType.FLOAT if widened else dtype
-        self.mends_nan = self.name == "rnn_relu" and PUT_BACK.get()
+        self.mends_nan = self.name == "rnn_relu" and onnx_workarounds.WANTED.get()
         zeros = all(getattr(origin(state), "target", None) is torch.ops.aten.zeros.default for state in states)
         if native and zeros and not self.mends_nan:
             states = []  # which are a native node's default

@@ -1,25 +1,12 @@
 """The relu inside ONNX Runtime's RNN node makes 0 of NaN, which the unrolled steps of stock PyTorch keep."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from conformance.shims.kernels.onnx_packing import Op, counted, running
 
 _FLOAT = 1  # onnx.TensorProto's code
-PUT_BACK = ContextVar("whether a file puts NaN back", default=True)
-
-
-@contextmanager
-def bare_nodes() -> Iterator[None]:
-    """For a file that tests a runtime. Nothing around its nodes may make up for their faults, or ask more of it."""
-    token = PUT_BACK.set(False)
-    try:
-        yield
-    finally:
-        PUT_BACK.reset(token)
 
 
 def with_nans(op: Op, x: Any, weights: Sequence[Any], h: Any, lengths: Any, results: Sequence[Any], ways: int) -> Any:

@@ -32,7 +32,7 @@ from conformance.harness.usermodel.examine import examine, without_rnns
 from conformance.harness.usermodel.saving import save_flat_model
 from conformance.harness.usermodel.shipping import ship
 from conformance.harness.usermodel.user_model import load
-from conformance.shims.kernels.onnx_nans import bare_nodes
+from conformance.shims.kernels.onnx_workarounds import bare_nodes
 
 
 def execute(job: Job) -> tuple[Attempt, Outcome | None]:
