@@ -15,7 +15,7 @@ import torch
 from benchmarks.tables import print_head, print_row
 from conformance.harness.cases.axes import KINDS
 from conformance.harness.cases.config import Config
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.report.editions import PROGRAMS
 from conformance.harness.runner.execution.execute import execute
 from conformance.harness.runner.planning.selection import choose_targets, select_jobs

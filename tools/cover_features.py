@@ -11,7 +11,8 @@ from typing import Any
 
 from conformance.harness.cases.axes import FRONTS, RESIZINGS, SLICES, SPELLING
 from conformance.harness.cases.cover import COVERS, Frozen, read_cover
-from conformance.harness.cases.grammar import AXES, BY_HAND, READS, TRAINS, Recipe, objection
+from conformance.harness.cases.grammar import AXES, BY_HAND, READS, TRAINS, objection
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.system.files import write_atomically
 from tools.covering import Axes, Row
 

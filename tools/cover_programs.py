@@ -9,7 +9,8 @@ from typing import Any
 
 from conformance.harness.cases.axes import SPELLING
 from conformance.harness.cases.cover import COVERS, Frozen, read_cover
-from conformance.harness.cases.grammar import AXES, Recipe, needs_of, objection
+from conformance.harness.cases.grammar import AXES, needs_of, objection
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.core.needs import Need, Tier
 from conformance.harness.system.files import write_atomically
 from tools.covering import Axes, Row, Valid, cover

@@ -9,7 +9,8 @@ from conformance.harness.cases.axes import SPELLING
 from conformance.harness.cases.catalog import catalog
 from conformance.harness.cases.codegen import model_class
 from conformance.harness.cases.cover import read_cover
-from conformance.harness.cases.grammar import AXES, BY_HAND, Recipe
+from conformance.harness.cases.grammar import AXES, BY_HAND
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.strategies import recipes, sample
 from conformance.harness.core.needs import Need
 from conformance.harness.targets.routes.base import Eager

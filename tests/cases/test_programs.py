@@ -12,10 +12,11 @@ from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog, find
 from conformance.harness.cases.check import check_result
 from conformance.harness.cases.cover import read_cover
-from conformance.harness.cases.grammar import AXES, Recipe
+from conformance.harness.cases.grammar import AXES
 from conformance.harness.cases.oracle import Expected, Oracle, Sum
 from conformance.harness.cases.program_text import listing
 from conformance.harness.cases.random_inputs import draw_inputs, draw_model
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.strategies import UNHURRIED, recipes
 from conformance.harness.core.errors import UsageError
 from conformance.harness.core.failure import Outcome

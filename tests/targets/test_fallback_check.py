@@ -7,7 +7,7 @@ from torch import nn
 
 from conformance import Target
 from conformance.harness.cases.case import Case
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.core.failure import Outcome
 from conformance.harness.pytorch.tensors import replicas
 from conformance.harness.targets.programs import play

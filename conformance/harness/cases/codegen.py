@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from torch import nn
 
 from conformance.harness.cases import edge_codegen
-from conformance.harness.cases.grammar import TRANSFORMS, Recipe
+from conformance.harness.cases.grammar import TRANSFORMS
 from conformance.harness.cases.loop_codegen import loop_source
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.source import IMPORTS, class_text, function_text, module_of
 
 _CLASSES = {"tanh": "RNN", "relu": "RNN", "gru": "GRU", "lstm": "LSTM", "lstmp": "LSTM"}

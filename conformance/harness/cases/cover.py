@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance.harness.cases.axes import SPELLING
 from conformance.harness.cases.case import Case
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.core.needs import Tier
 from conformance.harness.system.files import FIXTURES, read_text
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 
 _VIEWS = ("last", "first", "tail", "early", "rows", "ahead", "back", "top", "bottom", "merged", "transposed")
 

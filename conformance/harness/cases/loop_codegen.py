@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from conformance.harness.cases.grammar import INDEXED, Recipe
+from conformance.harness.cases.grammar import INDEXED
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.source import class_text, function_text
 
 _CELLS = {"tanh": "nn.RNNCell", "relu": "nn.RNNCell", "gru": "nn.GRUCell", "lstm": "nn.LSTMCell"}

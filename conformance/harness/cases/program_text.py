@@ -2,7 +2,8 @@
 
 from conformance.harness.cases.codegen import model_source
 from conformance.harness.cases.config import Config
-from conformance.harness.cases.grammar import UPDATE, Recipe
+from conformance.harness.cases.grammar import UPDATE
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.script import Action, Script
 
 

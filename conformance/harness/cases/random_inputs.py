@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.codegen import fixed_lengths, model_class
 from conformance.harness.cases.config import Config
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 
 # The batch of a dynamic program's example, and the sizes of its small calls.
 _EXAMPLE_BATCH, _SMALL = 3, {"length": 2, "batch": 2}

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from conformance.harness.cases.config import Config
-from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.random_inputs import sizes_of
+from conformance.harness.cases.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from conformance.harness.cases.config import SIZE_FIELDS
-from conformance.harness.cases.grammar import AXES, CALLS, SCRIPTS, SIZES, Recipe
+from conformance.harness.cases.grammar import AXES, CALLS, SCRIPTS, SIZES
+from conformance.harness.cases.recipe import Recipe
 
 Features = dict[str, Any]
 _PLAIN: Features = {

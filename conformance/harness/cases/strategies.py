@@ -14,7 +14,8 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from conformance.harness.cases.axes import ACTIONS, SPELLING
 from conformance.harness.cases.config import SIZE_FIELDS
-from conformance.harness.cases.grammar import AXES, CALLS, Recipe, needs_of, objection
+from conformance.harness.cases.grammar import AXES, CALLS, needs_of, objection
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.core.needs import Need
 
 UNHURRIED = settings(database=None, deadline=None, derandomize=False, suppress_health_check=list(HealthCheck))

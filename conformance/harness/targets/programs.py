@@ -8,9 +8,10 @@ from torch import Tensor
 
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.check import check_result
-from conformance.harness.cases.grammar import TRANSFORMS, Recipe
+from conformance.harness.cases.grammar import TRANSFORMS
 from conformance.harness.cases.oracle import Expected, Oracle, Sum
 from conformance.harness.cases.random_inputs import draw_inputs, draw_model, dynamic_axes, sizes_of
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.relu_margin import away_from_kinks
 from conformance.harness.cases.script import Action, Script
 from conformance.harness.core.failure import skip

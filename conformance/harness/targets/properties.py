@@ -14,8 +14,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from conformance.harness.cases.axes import ACTIONS
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.cover import program_case
-from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.program_text import listing
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.strategies import UNHURRIED
 from conformance.harness.core.failure import Outcome, same_failure
 from conformance.harness.core.needs import Tier

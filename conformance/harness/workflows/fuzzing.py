@@ -10,7 +10,7 @@ from random import Random
 from hypothesis import Phase, find, settings
 from hypothesis.errors import NoSuchExample
 
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.shrinking import Shrinker
 from conformance.harness.cases.strategies import UNHURRIED, recipes, unrecorded
 from conformance.harness.core.errors import Unavailable

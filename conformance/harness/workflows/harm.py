@@ -6,7 +6,7 @@ from functools import cached_property
 from random import Random
 
 from conformance.harness.cases.cover import read_cover
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.strategies import recipes, sample, simpler
 from conformance.harness.core.needs import Tier
 from conformance.harness.core.verdicts import Verdict

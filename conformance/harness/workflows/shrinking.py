@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from conformance.harness.cases.catalog import catalog
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.shrinking import Shrinker, features_by_axes, features_of
 from conformance.harness.core.failure import same_failure
 from conformance.harness.report.editions import PROGRAMS

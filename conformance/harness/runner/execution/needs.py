@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from conformance.harness.cases.config import dtype_name
-from conformance.harness.cases.grammar import Recipe
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.cases.shrinking import Features, Shrinker, features_by_axes, history
 from conformance.harness.core.failure import Failure, Kind, Outcome
 from conformance.harness.core.verdicts import Verdict

@@ -7,8 +7,8 @@ from conformance import shims
 from conformance.harness.cases.case import Case
 from conformance.harness.cases.catalog import catalog, find
 from conformance.harness.cases.config import dtype_name
-from conformance.harness.cases.grammar import Recipe
 from conformance.harness.cases.program_text import listing
+from conformance.harness.cases.recipe import Recipe
 from conformance.harness.core.adapter import Adapter, Target
 from conformance.harness.core.devices import AUTOLOAD
 from conformance.harness.core.errors import Unavailable, UsageError, suggestion
