@@ -22,7 +22,8 @@ class Attends(nn.Module):
         packed = self.native(pack_padded_sequence(x, lengths, enforce_sorted=False))[0]
         y = self.norm(self.scanned(pad_packed_sequence(packed, total_length=x.shape[0])[0])[0])
         first, second = y.softmax(0).chunk(2, 2)
-        return first.mean(0), second.flatten(0, 1), (y >= 0).sum(2) if x.shape[0] < 9 else y
+        bounded = lengths.clamp(2, 4), lengths.maximum(lengths.flip(0)), lengths.minimum(lengths.flip(0))
+        return first.mean(0), second.flatten(0, 1), (y >= 0).sum(2) if x.shape[0] < 9 else y, *bounded
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,17 @@ def _or_equal(op: Builder, node: Any) -> Any:
     return op("Or", op(node.op_type.removesuffix("OrEqual"), *node.inputs), op("Equal", *node.inputs))
 
 
+def _bounded(op: Builder, node: Any) -> Any:
+    """These used to take no integers, and so no sizes."""
+    x, *bounds = node.inputs
+    if node.outputs[0].dtype is None or not node.outputs[0].dtype.is_integer():
+        return None
+    tests = {"Clip": ["Less", "Greater"], "Max": ["Less"] * len(bounds), "Min": ["Greater"] * len(bounds)}
+    for test, bound in zip(tests[node.op_type], bounds, strict=False):
+        x = x if bound is None else op("Where", op(test, x, bound), bound, x)
+    return op("Identity", x)
+
+
 def _constant(op: Builder, node: Any) -> Any:
     return None if "value" in node.attributes else op("Constant", value=ir.tensor(_numbers(node.outputs[0])))
 
@@ -95,6 +106,7 @@ def _constant(op: Builder, node: Any) -> Any:
 _CHANGES: dict[str, tuple[int, Callable[[Builder, Any], Any]]] = {
     "Constant": (12, _constant),
     **dict.fromkeys(["LessOrEqual", "GreaterOrEqual"], (12, _or_equal)),
+    **dict.fromkeys(["Clip", "Max", "Min"], (12, _bounded)),
     **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], (13, _softmax)),
     "Resize": (13, _resize),
     "Reshape": (14, _reshape),
