@@ -15,6 +15,7 @@ from conformance.harness.core.errors import Unavailable, UsageError
 from conformance.harness.report.globs import matches
 from conformance.harness.runner.execution.execute import execute
 from conformance.harness.runner.planning.settings import Settings
+from conformance.harness.runner.planning.survey import survey_here
 from conformance.harness.targets.routes.builtin import BUILTIN
 from conformance.harness.workflows import harm, list_things, validation
 from conformance.shims.mechanism import patching
@@ -81,6 +82,13 @@ def test_a_shim_whose_name_has_moved_is_refused_with_that_name(moved, name):
     with pytest.raises(Unavailable, match=r"inductor-loops does not fit this torch.*can_reuse"), shims.applied(name):
         pass
     assert shims.active() == []
+
+
+@pytest.mark.filterwarnings("ignore:`all` leaves out")
+def test_a_run_with_all_shims_notes_those_that_it_lacks(moved):
+    found = survey_here(Settings.parse(target=["eager"], case=["rnn/values/gru-uni-l1-f32"], shim=["ALL"]))
+    assert "inductor-loops" not in found.shims
+    assert any(note.startswith("`all` leaves out inductor-loops.") and "can_reuse" in note for note in found.notes)
 
 
 def test_all_goes_on_without_that_shim_and_those_that_need_it(moved):

@@ -79,6 +79,11 @@ def left_out() -> dict[str, str]:
     return {name: reason for name in BUILTIN if (reason := obstacle(name))}
 
 
+def notes_on_all() -> dict[str, str]:
+    """What to tell whoever asks for `all`, by the shim that it leaves out."""
+    return {name: f"`all` leaves out {name}. {reason}" for name, reason in left_out().items()}
+
+
 def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
     """The shims for names, `all`, `file.py:attr` or `module:attr`, each after those that it needs.
 
@@ -119,6 +124,6 @@ def resolve(*references: str | Shim, among: Sequence[Shim] = ()) -> list[Shim]:
 def expand(reference: str) -> list[Shim]:
     if reference.lower() != "all":
         return [fitting(name) for name in ALIASES.get(reference.lower(), [reference])]
-    for name, reason in (reasons := left_out()).items():
-        warnings.warn(f"`all` leaves out {name}. {reason}", RuntimeWarning, stacklevel=2)
-    return [load(name) for name in BUILTIN if name not in reasons]
+    for note in (notes := notes_on_all()).values():
+        warnings.warn(note, RuntimeWarning, stacklevel=2)
+    return [load(name) for name in BUILTIN if name not in notes]

@@ -41,6 +41,7 @@ def survey_here(settings: Settings) -> Survey:
     try:
         from conformance.harness.cases.catalog import catalog
         from conformance.harness.runner.planning import environment, selection
+        from conformance.shims.mechanism.registry import notes_on_all
     except Exception as error:
         raise Unavailable(f"The suite does not import with this torch: {describe(error)}") from error
 
@@ -56,6 +57,7 @@ def survey_here(settings: Settings) -> Survey:
         [shim.name for shim in applied],
         set(catalog()),
         digests_for(settings, jobs),
+        notes=list(notes_on_all().values()) if "all" in map(str.lower, settings.shim) else [],
         shim_facts={
             shim.name: ShimFacts(list(shim.needs), [glob for claim in shim.claims for glob in claim.targets])
             for shim in applied
