@@ -7,8 +7,9 @@ then fails, the error says where and why. As in `loop`, an export fixes a length
 
     rolling                   drives a loop, and proves that a turn stands for the rest, by `index` and `state`
     turn, scanning, safe_scan make a functional graph of that turn, and a scan of the graph
-    sequences                 ranges and lists of a dynamic length
-    in_dynamo, in_export      the two tracers. The second runs real Python: see `shadows`, `stand_ins`, `python_objects`
+    sequences, calls          ranges and lists of a dynamic length, and the calls that make and use them
+    in_dynamo                 one tracer, with `dynamo_tracer` and `dynamo_objects`
+    in_export                 the other, which runs real Python: see `shadows`, `stand_ins` and `python_objects`
 """
 
 from contextlib import AbstractContextManager

@@ -20,9 +20,10 @@ from torch.utils import _pytree as pytree
 
 from conformance.shims.kernels.tracing import may_be_fixed
 from conformance.shims.mechanism.patching import attribute, together
-from conformance.shims.python_loops import bytecode, indexing, python_objects, sequences, shadows
+from conformance.shims.python_loops import bytecode, calls, indexing, python_objects, shadows
+from conformance.shims.python_loops.calls import Calls
 from conformance.shims.python_loops.rolling import turns
-from conformance.shims.python_loops.sequences import Calls, Gathering, Model, Rows, misuse
+from conformance.shims.python_loops.sequences import Gathering, Model, Rows, misuse
 from conformance.shims.python_loops.stand_ins import (
     Core,
     ListStandIn,
@@ -49,7 +50,7 @@ from conformance.shims.python_loops.tracer import (
     note,
 )
 
-_FUNCTIONS = sequences.TORCH | {getattr(Tensor, name): name for name in sequences.TENSOR_METHODS}
+_FUNCTIONS = calls.TORCH | {getattr(Tensor, name): name for name in calls.TENSOR_METHODS}
 _INDEXING: dict[Any, Callable[..., Any]] = {
     Tensor.__getitem__: indexing.get_item,
     Tensor.__setitem__: indexing.set_item,
@@ -159,7 +160,7 @@ class ExportTracer(Tracer):
         models, result = list(map(model, arguments)), NotImplemented
         if name:
             try:
-                result = sequences.attempt(
+                result = calls.attempt(
                     self, _place(_users_frame()), name, models, {key: model(each) for key, each in options.items()}
                 )
             except Left as reason:

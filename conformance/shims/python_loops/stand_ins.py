@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from conformance.shims.python_loops import bytecode
-from conformance.shims.python_loops.sequences import LIST_METHODS, Gathering, Model, Rows
+from conformance.shims.python_loops.calls import LIST_METHODS
+from conformance.shims.python_loops.sequences import Gathering, Model, Rows
 
 
 @dataclass
