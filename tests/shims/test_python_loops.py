@@ -9,8 +9,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
+from torch.nn.utils import parametrizations, parametrize
 
 from conformance import shims
+from conformance.shims.python_loops import dynamo_tracer
 from tests.support import loop_programs
 from tests.support.loop_programs import ROLLS, TRAPS, Looping
 from tests.support.loop_routes import SHAPES, assert_same, built
@@ -29,6 +32,16 @@ QUICK = {
     ("whole_power_of_the_index", "export"),
     ("counter_on_a_tensor", "export"),
     ("order_of_a_dict", "export"),
+    ("state_behind_super", "export"),
+    ("gradient_arrives_late", "dynamo"),
+    ("frozen_loop", "export"),
+    ("asks_for_types", "export"),
+    ("state_out_of_sight", "export"),
+    ("counter_that_c_keeps", "export"),
+    ("list_as_a_pytree", "export"),
+    ("detaches_in_place", "export"),
+    ("data_written_afterwards", "dynamo"),
+    ("gradient_inside", "export"),
 }
 
 
@@ -116,7 +129,7 @@ def test_what_the_garbage_collector_calls_is_no_part_of_a_turn():
 def test_an_export_leaves_python_as_it_was():
     before = dict(vars(loop_programs))
     built("export", Looping(ROLLS["no_state"]), torch.randn(3, 2, 3))
-    assert vars(loop_programs) == before and sys.getprofile() is None
+    assert vars(loop_programs) == before and type(vars(loop_programs)) is dict and sys.getprofile() is None
 
 
 @pytest.mark.parametrize("turn", [0, 1, -1])
@@ -142,26 +155,105 @@ def test_an_export_that_raises_leaves_python_and_a_list_as_they_were(turn, tmp_p
     assert "range" not in vars(sys.modules.pop("imported_late"))
 
 
-def test_a_model_without_a_loop_has_the_built_in_classes_where_it_needs_them():
+def test_a_model_has_the_built_in_classes_wherever_it_does_not_call_them():
     source = """
+class Kinds:
+    @property
+    def are_known(self):
+        return type(()) is tuple and range is type(range(2)) and {list: len}[type([])](list[int]([1]))
+
 def program(m, x, h):
     match [1, 2]:
-        case list(items):
-            return x * len(tuple.__new__(tuple, items)) * (type(range(2)) is range)
+        case list(items) if Kinds().are_known and type("Made", (), {}).__module__ == __name__:
+            return x * len(tuple.__new__(*(tuple, items)))
 """
-    exec(source, space := {})
+    exec(source, space := {"__name__": "users"})
     x = torch.ones(3, 2, 3)
     torch.testing.assert_close(built("export", Looping(space["program"]), x)(x), 2 * x)
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_a_model_with_a_cond_of_its_own_still_exports(strict):
-    def program(m, x, h):
-        return torch.cond(x.sum() > 0, lambda x: x * len(range(2)), lambda x: -x, (x,))
-
-    x = torch.ones(3, 2, 3)
+@pytest.mark.parametrize("module", [{"__name__": __name__}, {}], ids=["in a module", "in none"])
+def test_a_model_with_a_cond_of_its_own_still_exports(strict, module):
+    source = "lambda m, x, h: torch.cond(x.sum() > 0, lambda x: x * len(range(2)), lambda x: torch.neg(x), (x,))"
+    x, program = torch.ones(3, 2, 3), eval(source, module | {"torch": torch})
     exported = torch.export.export(Looping(program), (x,), dynamic_shapes=SHAPES, strict=strict)
     torch.testing.assert_close(exported.module()(x), 2 * x)
+
+
+def test_a_buffer_that_a_loop_assigns_is_kept_between_calls():
+    def program(m, x, h):
+        for row in x:
+            m.level = m.level * 0.5 + row.mean(0)
+        return h + m.level
+
+    traced, model = Looping(program), Looping(program)
+    for each in (traced, model):
+        each.register_buffer("level", torch.zeros(3))
+    exported = built("export", traced, torch.randn(5, 4, 3))
+    for length in (7, 1, 3):
+        assert_same(exported, model, torch.randn(length, 2, 3), gradients=False)
+
+
+def test_a_cached_parametrization_costs_no_turn():
+    def program(m, x, h):
+        with parametrize.cached():
+            for row in x:
+                h = m.step(row, h)
+        return h
+
+    parametrizations.weight_norm((model := Looping(program)).layers[0])
+    exported = torch.export.export(model, (torch.randn(5, 4, 3),), dynamic_shapes=SHAPES)
+    assert_same(exported.module(), model, torch.randn(1, 2, 3), gradients=False)
+
+
+def test_what_a_compiled_loop_writes_without_a_gradient_has_none():
+    def program(m, x, h):
+        for row in x:
+            h = m.step(row, h)
+            average.mul_(0.9).add_(h.detach().mean())
+        return h
+
+    average = torch.zeros(())
+    built("compile", Looping(program), torch.randn(5, 4, 3))
+    assert average != 0 and not average.requires_grad
+
+
+def test_a_compiled_loop_keeps_tangents():
+    def program(m, x, h):
+        with forward_ad.dual_level():
+            for row in forward_ad.make_dual(x, torch.ones_like(x)):
+                h = h * 0.5 + row
+            return forward_ad.unpack_dual(h).tangent
+
+    model = Looping(program)
+    assert_same(torch.compile(model, backend="eager", dynamic=True), model, torch.randn(4, 2, 3), gradients=False)
+
+
+def test_a_number_from_the_index_need_not_fit_in_a_half():
+    def program(m, x, h):
+        for t in range(len(x)):
+            h = h + (x[t] * 1e4).half() / (2e4 * (t + 1))
+        return h
+
+    model = Looping(program)
+    assert_same(built("export", model, torch.randn(5, 4, 3)), model, torch.rand(7, 2, 3), gradients=False)
+
+
+def test_a_loop_that_dynamo_gives_up_is_closed_at_once(monkeypatch):
+    """Left to the garbage collector, its patches would be undone in the middle of another loop's."""
+    loops, stock = [], dynamo_tracer.turns
+    monkeypatch.setattr(dynamo_tracer, "turns", lambda *given: loops.append(stock(*given)) or loops[-1])
+    torch.compile(Looping(TRAPS["length_of_its_list"][0]), backend="eager", dynamic=True)(torch.randn(4, 2, 3))
+    assert loops and all(inspect.getgeneratorstate(loop) == inspect.GEN_CLOSED for loop in loops)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["returns_its_list", "iterator_taken_up_again", "list_as_a_pytree"])
+def test_onnx_fixes_a_length_that_may_be_fixed_where_a_loop_is_left(name):
+    model, x = Looping(TRAPS[name][0]).eval(), torch.randn(5, 4, 3)
+    program = torch.onnx.export(model, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},), verbose=False)
+    assert_same(program, model, x, gradients=False)
 
 
 HEADS = [

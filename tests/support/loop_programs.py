@@ -1,12 +1,31 @@
 """Python loops over the first axis of `x`, which is [length, batch, 3]: those that must roll, and traps."""
 
+import contextvars
+import decimal
 import itertools
 import random
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 ROLLS, TRAPS, LOG = {}, {}, []
+
+
+class Neuron(nn.Module):
+    def forward(self, row):
+        self.potential = self.potential * 0.5 + row
+        return self.potential.tanh()
+
+
+class Neurons(Neuron):
+    """From its loop on, only `super()` reads `self`."""
+
+    def forward(self, x):
+        self.potential, spikes = 0.0, []
+        for t in range(x.shape[0]):
+            spikes.append(super().forward(x[t]))
+        return torch.stack(spikes)
 
 
 class Looping(nn.Module):
@@ -16,7 +35,7 @@ class Looping(nn.Module):
         self.lstm, self.gru = nn.LSTMCell(3, 3), nn.GRUCell(3, 3)
         self.layers = nn.ModuleList([nn.Linear(3, 3), nn.Linear(3, 3)])
         self.norm, self.table, self.rnn = nn.LayerNorm(3), nn.Parameter(torch.randn(300, 3)), nn.GRU(3, 3)
-        self.calls, self.state = 0, None
+        self.calls, self.state, self.neurons = 0, None, Neurons()
 
     def step(self, row, h):
         return torch.tanh(row + self.layers[0](h))
@@ -254,6 +273,131 @@ def lists_joined_by_plus(m, x, h):
         older, outputs, backwards = backwards, outputs + [h * 2], [row * 2] + backwards  # noqa: RUF005
         h = h + older[0]
     return torch.stack(outputs), torch.stack(backwards)
+
+
+@rolls
+def state_behind_super(m, x, h):
+    spikes = m.neurons(x)
+    del m.neurons.potential
+    return spikes
+
+
+@rolls
+def gradient_arrives_late(m, x, h):
+    position, speed, push = h, h + 1, h + 2
+    for row in x:
+        position, speed, push = position + speed, speed + push, m.layers[0](row)
+    return position, push
+
+
+@rolls
+def frozen_loop(m, x, h):
+    with torch.no_grad():
+        y = m.layers[1](x)
+        for row in y:
+            h = m.step(row, h)
+    return h + y[0] + m.layers[1](x[0])
+
+
+@rolls
+def asks_for_types(m, x, h):
+    outputs, steps = [], range(len(x))
+    for t in steps:
+        h = h + x[t] * (type(t) is int)
+        outputs.append(h)
+    answers = type(outputs) is list, type(x.unbind()) in (list, tuple), outputs.__class__ is list
+    return torch.stack(outputs) * all(answers) * isinstance(steps, range)
+
+
+@rolls
+def either_direction(m, x, h):
+    results = []
+    for direction in (1, -1):
+        outputs = []
+        for t in range(len(x))[::direction]:
+            h = m.step(x[t], h)
+            outputs.append(h[None])
+        results.append(torch.cat(outputs[::direction]))
+    return results
+
+
+@trap("another turn made")
+def state_out_of_sight(m, x, h):
+    state, outputs = contextvars.ContextVar("state"), []
+    state.set(h)
+    for row in x:
+        state.set(state.get() * 0.5 + row)
+        outputs.append(state.get())
+    return torch.stack(outputs)
+
+
+@trap("`clock` is not a tensor")
+def counter_that_c_keeps(m, x, h):
+    clock = decimal.Decimal(0)
+    for row in x:
+        clock += 1
+        h = h + row * float(clock)
+    return h
+
+
+@trap("other than in a `for`")
+def list_as_a_pytree(m, x, h):
+    outputs = []
+    for row in x:
+        outputs.append(row * 2)
+    return torch.stack(tree_map_only(torch.Tensor, torch.tanh, outputs))
+
+
+@trap("detach_")
+def detaches_in_place(m, x, h):
+    for row in x:
+        h = m.step(row, h).detach_() + row
+    return h
+
+
+@trap("written in place")
+def data_written_afterwards(m, x, h):
+    outputs = []
+    for row in x:
+        h = h + row
+        outputs.append(h)
+    h.data.mul_(2)
+    return torch.stack(outputs)
+
+
+@trap("takes a gradient")
+def gradient_inside(m, x, h):
+    y = m.layers[0](x)
+    for row in y:
+        h = h * 0.5 + row
+    return torch.autograd.grad(h.sum(), y)[0]
+
+
+@trap("ends early")
+def iterator_taken_up_again(m, x, h):
+    rows = enumerate(x)
+    for _, row in rows:
+        h = h + row
+        break
+    for _, row in rows:
+        h = h * 0.5 + row
+    return h
+
+
+@trap("`outputs[2]` comes or goes")
+def growing_tuple(m, x, h):
+    outputs = ()
+    for row in x:
+        outputs += (row * 2,)
+    return torch.stack(outputs)
+
+
+@trap("holds a `scan`")
+def dynamic_loop_inside(m, x, h):
+    for row in x:
+        for each in row:
+            h = h * 0.5 + each
+    return h
 
 
 @trap("`older` is not a tensor")

@@ -4,6 +4,7 @@ import dis
 import inspect
 from functools import lru_cache
 from types import CodeType
+from typing import cast
 
 from conformance.shims.python_loops.tracer import Left
 
@@ -21,6 +22,16 @@ def current(code: CodeType, offset: int) -> list[dis.Instruction]:
     """The instruction that a frame is at, and those after it."""
     start = max(each.offset for each in instructions(code) if each.offset <= offset)
     return [each for each in instructions(code) if each.offset >= start and each.opname != "EXTENDED_ARG"]
+
+
+@lru_cache(4096)
+def loads_to_call(code: CodeType, offset: int) -> bool:
+    """Whether it loads a global there, and the smallest expression that begins with that name is a call."""
+    this, *later = current(code, offset)
+    name, *spans = [cast(dis.Positions, each.positions) for each in (this, *later)]
+    alike = (span for span in spans if (span.lineno, span.col_offset) == (name.lineno, name.col_offset))
+    span = next((span for span in alike if span != name), None)
+    return this.opname == "LOAD_GLOBAL" and any(each.positions == span and "CALL" in each.opname for each in later)
 
 
 def loop_heads(code: CodeType) -> list[dis.Instruction]:
@@ -42,7 +53,8 @@ def live_names(code: CodeType, head: dis.Instruction) -> list[str]:
     shared = _held_by_functions(code)
     names = [name for name in dict.fromkeys(code.co_varnames + code.co_cellvars) if name not in shared]
     if {"locals", "vars", "eval", "exec"}.isdisjoint(code.co_names):
-        names = [name for name in names if _is_read(code, head, name)]
+        for_super = code.co_varnames[: code.co_argcount][:1] if "super" in code.co_names else ()  # read from the frame
+        names = [name for name in names if name in for_super or _is_read(code, head, name)]
     return [*names, *(name for name in code.co_cellvars if name in shared), *code.co_freevars]
 
 

@@ -120,7 +120,10 @@ class Calls:
     def unbind(self, input: Value, dim: Any = 0, keepdim: bool = False) -> Any:
         x = self.tracer.example(input)
         if not (
-            isinstance(x, Tensor) and type(dim) is int and -x.dim() <= dim < x.dim() and self.tracer.takes(x.shape[dim])
+            self.tracer.is_tensor(input)
+            and type(dim) is int
+            and -x.dim() <= dim < x.dim()
+            and self.tracer.takes(x.shape[dim])
         ):
             return NotImplemented
         return Rows(self.tracer, self.place, self.tracer.call(_rows, input, dim % x.dim(), keepdim), tuple)
@@ -170,17 +173,13 @@ class Calls:
     def getitem(self, source: Any, key: Any) -> Any:
         if isinstance(source, Gathering):
             return source.at(key)
-        if (
-            isinstance(key, slice)
-            and (key.start, key.stop) == (None, None)
-            and type(key.step) is int
-            and key.step == -1
-        ):
-            if isinstance(source, Steps) and source.kind is range:
-                return replace(self.reversed(source), kind=range)
-            return source.copied(flipped) if isinstance(source, Rows) else NotImplemented
+        step = key.step if isinstance(key, slice) and key.start is key.stop is None and type(key.step) is int else None
+        if isinstance(source, Steps) and source.kind is range and step in (1, -1):
+            return replace(source if step == 1 else self.reversed(source), kind=range)
         if not isinstance(source, Rows):
             return NotImplemented
+        if step == -1:
+            return source.copied(flipped)
         if isinstance(key, slice) and (key.step is None or (type(key.step) is int and key.step > 0)):
             return replace(source, tensor=self.tracer.call(_sliced, source.tensor, key.start, key.stop, key.step))
         return source.at(key) if isinstance(self.tracer.example(key), int | torch.SymInt) else NotImplemented

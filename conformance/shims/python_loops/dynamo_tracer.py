@@ -5,6 +5,7 @@ It only simulates the program. So whatever goes amiss, the frame is traced afres
 
 import operator
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, NoReturn
 
@@ -30,6 +31,7 @@ from conformance.shims.python_loops.tracer import (
     Value,
     for_any_size,
     is_users,
+    memory,
     note,
 )
 
@@ -42,6 +44,7 @@ class DynamoTracer(Tracer):
         #: Each line that has made a stand-in, with the lines that made those that it used.
         self.sources: dict[Place, set[Place]] = {}
         self.abandoned: list[Place] = []
+        self.loops = ExitStack()  # one that is given up in the middle of a turn still has its patches on
         self.live: list[str] = []  # the variables that were last looked at
 
     def call(self, function: Callable[..., Any], *arguments: Value) -> Value:
@@ -61,6 +64,10 @@ class DynamoTracer(Tracer):
         return super().takes(size) and not (
             self.output.export and may_be_fixed(self.example(size)) and not torch.onnx.is_in_onnx_export()
         )
+
+    def is_tensor(self, value: Value) -> bool:
+        """Dynamo has a fake tensor for a NumPy array too, and for a subclass."""
+        return type(value) is variables.TensorVariable and super().is_tensor(value)
 
     def node(self, value: Value) -> Node:
         return (value if isinstance(value, Proxy) else value.as_proxy()).node
@@ -90,7 +97,10 @@ class DynamoTracer(Tracer):
             vars(held).pop("items", None)
 
     def writes(self, tensor: Tensor) -> int:
-        return tensor._version
+        """`.data` has a version of its own."""
+        nodes = self.graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
+        data = [node.meta["example_value"] for node in nodes]
+        return tensor._version + sum(each._version for each in data if memory(each) == memory(tensor))
 
     def leave(self, place: Place, reason: Left) -> NoReturn:
         note(place, reason)
@@ -177,5 +187,5 @@ class DynamoTracer(Tracer):
 
         self._record(place, stand_ins)
         iterator = self.variable(steps, place)
-        iterator.values = turns(self, place, steps, look)
+        iterator.values = self.loops.enter_context(closing(turns(self, place, steps, look)))
         return iterator

@@ -3,7 +3,6 @@
 import dis
 import operator
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from torch._dynamo.symbolic_convert import (
 )
 
 from conformance.shims.mechanism.patching import attribute, together
-from conformance.shims.python_loops import calls, indexing, shadows
+from conformance.shims.python_loops import calls, indexing
 from conformance.shims.python_loops.dynamo_objects import StandIn
 from conformance.shims.python_loops.dynamo_tracer import DynamoTracer
 from conformance.shims.python_loops.tracer import Left, explained
@@ -105,7 +104,7 @@ def _run(stock: Any) -> Any:
                 )
             raise
         finally:
-            _tracers.pop()
+            _tracers.pop().loops.close()
 
     return run
 
@@ -119,11 +118,6 @@ def _compile_subgraph(stock: Any) -> Any:
     return compile_subgraph
 
 
-def _compile(stock: Any, *arguments: Any, **options: Any) -> Any:
-    with explained(), shadows.unshadowed():
-        return stock(*arguments, **options)
-
-
 def patch() -> AbstractContextManager[None]:
     return together(
         *(attribute(kind, "dispatch_table", _with_get_iter(kind.dispatch_table)) for kind in _TRANSLATORS),
@@ -132,6 +126,6 @@ def patch() -> AbstractContextManager[None]:
         attribute(InstructionTranslator, "run", _run(InstructionTranslator.run)),
         attribute(OutputGraph, "create_proxy", _create_proxy(OutputGraph.create_proxy)),
         attribute(OutputGraph, "compile_subgraph", _compile_subgraph(OutputGraph.compile_subgraph)),
-        attribute(convert_frame, "compile_frame", partial(_compile, convert_frame.compile_frame)),
-        attribute(convert_frame, "_compile", partial(_compile, convert_frame._compile)),
+        attribute(convert_frame, "compile_frame", explained()(convert_frame.compile_frame)),
+        attribute(convert_frame, "_compile", explained()(convert_frame._compile)),
     )

@@ -51,6 +51,7 @@ from conformance.shims.python_loops.tracer import (
 )
 
 _FUNCTIONS = calls.TORCH | {getattr(Tensor, name): name for name in calls.TENSOR_METHODS}
+_GRADIENTS = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
 _INDEXING: dict[Any, Callable[..., Any]] = {
     Tensor.__getitem__: indexing.get_item,
     Tensor.__setitem__: indexing.set_item,
@@ -69,9 +70,9 @@ def _place(frame: FrameType) -> Place:
 
 
 class ExportTracer(Tracer):
-    def __init__(self, recorder: Any, shape_env: Any) -> None:
+    def __init__(self, model: nn.Module, recorder: Any, shape_env: Any) -> None:
         super().__init__(recorder.graph, shape_env)
-        self.recorder = recorder
+        self.model, self.recorder = model, recorder
         self.lists: dict[int, tuple[Any, list[Any]]] = {}  # each that was disguised, with what it held until then
 
     def call(self, function: Callable[..., Any], *arguments: Value) -> Value:
@@ -116,6 +117,9 @@ class ExportTracer(Tracer):
         if isinstance(old, Tensor) and old is not new:
             self.recorder.tensor_tracker.pop(old, None)
             proxy_tensor.track_tensor(old, self.recorder.unwrap_proxy(new), constant=None, tracer=self.recorder)
+            for module in self.model.modules():  # The export has noted the node that a buffer was assigned.
+                for name in [name for name, buffer in module._buffers.items() if buffer is old]:
+                    setattr(module, name, old)
 
     def disguise(self, held: Any, model: Any) -> None:
         if model is None:
@@ -185,7 +189,9 @@ class ExportTracer(Tracer):
                 model.was_settled, items = True, model.items
             else:
                 note(model.place if isinstance(model, Rows) else _place(_users_frame()), Left(misuse(model)))
-                items = [] if getattr(model, "used", False) else [model.at(at) for at in range(model.length)]
+                if getattr(model, "used", False):
+                    self.refuse(_place(_users_frame()), Left("an earlier loop has taken from its iterator"))
+                items = [model.at(at) for at in range(model.length)]
             if isinstance(stand_in, list):
                 set_class(stand_in, list)
                 stand_in[:] = items
@@ -211,7 +217,7 @@ class ExportTracer(Tracer):
             note(place, reason)
             return iter(real(stand_in))
         steps.used = steps.kind not in (range, list, tuple)
-        shadows.shadow_all(frame.f_globals)
+        shadows.shadow(frame.f_globals)
         reach = python_objects.Reach(frame, bytecode.live_names(code, head))
         return _recorded(turns(self, place, steps, lambda: State(self, reach.roots(), _describe)), reach, self, place)
 
@@ -238,6 +244,8 @@ def _torch_function(tracer: ExportTracer, stock: Any) -> Any:
         if function in _INDEXING and tracer.running and indexing.is_symbolic(arguments[1]):
             with mode:
                 return _INDEXING[function](*arguments)
+        if function in _GRADIENTS and (loops := tracer.running + tracer.rolled):  # which would follow the traced turns
+            tracer.refuse(loops[0], Left("the model takes a gradient in it or after it"))
         name = _FUNCTIONS.get(function)
         if name is None and Core not in types:
             return stock(mode, function, types, arguments, options)
@@ -253,24 +261,26 @@ def _torch_function(tracer: ExportTracer, stock: Any) -> Any:
 def _rolling(model: nn.Module) -> Iterator[None]:
     """From the start of the model's `forward` to its end."""
     tracers: list[ExportTracer] = []
+    node_type = pytree._get_node_type
+
+    def as_pytree(thing: Any) -> Any:
+        return thing.__class__ if type(thing) in (ListStandIn, TupleStandIn) else node_type(thing)
 
     def begin(*_: Any) -> None:
         shape_env: Any = detect_fake_mode().shape_env  # type: ignore[union-attr]
         if shape_env.var_to_range and not tracers:
-            tracers.append(tracer := ExportTracer(proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
+            tracers.append(tracer := ExportTracer(model, proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
             handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
             stack.enter_context(attribute(_NonStrictTorchFunctionHandler, "__torch_function__", handler))
+            stack.enter_context(attribute(pytree, "_get_node_type", as_pytree))
             stack.enter_context(shadows.shadowed(tracer, model))
 
-    def end(_: nn.Module, arguments: Any, results: Any) -> Any:
-        if tracers and any(isinstance(leaf, StandIn) for leaf in pytree.tree_leaves(results)):
-            return pytree.tree_map(real, results)
-        return None
+    def end(*_: Any) -> None:
+        stack.close()
+        for tracer in tracers:
+            tracer.finish()
 
-    with ExitStack() as stack:
-        stack.enter_context(model.register_forward_pre_hook(begin, prepend=True))
-        stack.enter_context(model.register_forward_hook(end))
-        stack.enter_context(model.register_forward_hook(lambda *_: tracers[0].finish() if tracers else None))
+    with ExitStack() as stack, model.register_forward_pre_hook(begin, prepend=True), model.register_forward_hook(end):
         try:
             yield
         finally:

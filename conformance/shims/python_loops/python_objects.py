@@ -41,6 +41,7 @@ class Reach:
         yield from (
             (name, hooks) for name, hooks in vars(nn.modules.module).items() if name.startswith("_global_forward")
         )
+        yield "a cached parametrization", nn.utils.parametrize._cache
 
     def _serves_the_tracer(self, frame: FrameType) -> bool:
         """Code that sympy has generated, for one, is of no module, and runs in one turn but not the next."""
@@ -143,9 +144,8 @@ def describe(thing: Any) -> tuple[Any, Parts]:
         return kind, [*_attributes(thing), ("", kind)]
     attributes = list(_attributes(thing))  # first, since that changes what `gc` finds
     parts = [*attributes, *(("", part) for part in gc.get_referents(thing) if not isinstance(part, ModuleType))]
-    has_state = (
-        isinstance(thing, Iterator | random.Random) or module.startswith(("numpy", "array")) or kind is bytearray
-    )
+    is_opaque = all(part is kind for _, part in parts)
+    has_state = is_opaque or isinstance(thing, Iterator | random.Random) or module.startswith("numpy")
     return (kind, len(parts), _hidden(thing) if has_state else None), parts
 
 

@@ -6,7 +6,6 @@ rest, it stays in the graph, the third is tried, and after that the loop goes on
 
 from collections import Counter
 from collections.abc import Callable, Generator
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +19,7 @@ from conformance.shims.python_loops.scanning import Scan
 from conformance.shims.python_loops.sequences import Gathering, Rows, Steps, alike
 from conformance.shims.python_loops.state import State
 from conformance.shims.python_loops.tracer import Left, Place, Tracer, Value, memory
-from conformance.shims.python_loops.turn import lower
+from conformance.shims.python_loops.turn import check_calls, lower
 
 _TRIES = 2
 
@@ -33,18 +32,20 @@ def turns(tracer: Tracer, place: Place, steps: Steps, look: Callable[[], State])
     try:
         if count.node.hint >= 2 and count >= 1:
             start = earlier = look()
+            older = set(tracer.graph.nodes)
             yield steps.at(0)
             done = 1
             while done <= _TRIES and done < count.node.hint and count >= done:
                 state = look()
                 turn = _Turn(tracer, place, Index(tracer.shape_env, done, count, ranges), state.grown_since(earlier))
-                earlier, done = state, done + 1
+                last_turn = set(tracer.graph.nodes) - older
+                earlier, older, done = state, older | last_turn, done + 1
                 try:
                     with turn.index.watched():
                         before = look() if turn.lists else state
                         yield steps.at(turn.number)
                         with disable_proxy_modes_tracing():
-                            turn.plan(start, before, look())
+                            turn.plan(start, before, look(), last_turn)
                 except Left as left:
                     reason = left
                 else:
@@ -113,7 +114,7 @@ class _Turn:
                 raise Left(f"`{path}` is the same tensor as another in some turns only")
         return list(links.values())
 
-    def plan(self, start: State, before: State, after: State) -> None:
+    def plan(self, start: State, before: State, after: State, last_turn: set[Node]) -> None:
         """Raises unless the turn stands for all later ones. Changes nothing."""
         tracer, example = self.tracer, self.tracer.example
         if self.index.decides:
@@ -124,6 +125,7 @@ class _Turn:
         if self.others:
             raise Left("it adds something other than tensors to a list")
         self.states, self.carried, self.nodes = (before, after), self._carried(start, before, after), self._recorded()
+        check_calls(self.nodes)
         self.results = [*(new for _, new in self.carried), *(each.added[0] for each in self.lists)]
         ends, own = [tracer.node(value) for value in self.results], {self.head, *self.nodes}
         operands = {id(example(old)): old for old, _ in self.carried}
@@ -131,10 +133,14 @@ class _Turn:
             node for node in [*(each for node in self.nodes for each in node.all_input_nodes), *ends] if node not in own
         ]
         values = {node: tracer.value(node) for node in outside}
-        for value in values.values():
+        in_sight = {id(held.example) for held in before.traced.values()} | set(operands)
+        for node, value in values.items():
+            is_new = node in last_turn and node.op.startswith("call") and isinstance(example(value), Tensor)
+            if is_new and id(example(value)) not in in_sight:
+                raise Left("it uses a tensor that another turn made, and keeps it where the shim cannot look")
             operands.setdefault(id(example(value)), value)
         self.operands, examples = list(operands.values()), [example(value) for value in operands.values()]
-        if not all(
+        if not all(tracer.is_tensor(new) for new in self.results) or not all(
             isinstance(x, Tensor | torch.SymInt | torch.SymFloat) and not is_traceable_wrapper_subclass(x)
             for x in examples
         ):
@@ -172,12 +178,8 @@ class _Turn:
             tracer.graph.erase_node(node)
         tracer.forget_turn()
         self.rolled, scan = True, self.scan
-        detached = [] if torch.compiler.is_exporting() else [not example(value).requires_grad for value in self.results]
-
-        def rolled_loop(*arguments: Any) -> tuple[Tensor, ...]:
-            return tuple(x.detach() if detached and detached[at] else x for at, x in enumerate(scan.run(*arguments)))
-
-        results = tracer.call(rolled_loop, count, *self.operands)
+        tracer.rolled.append(self.place)
+        results = tracer.call(scan.run, count, *self.operands)
         new = {id(x): result for x, result in zip(finals, results, strict=False)}
         for each, rows in zip(self.lists, results[len(finals) :], strict=True):
             sources = [example(item) for item in (*each.earlier, *each.added)]

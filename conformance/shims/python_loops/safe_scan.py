@@ -6,10 +6,11 @@
 - Without `inductor-loops`, Inductor gets its gradients wrong. But the scan is given its length as a number, for which
   `torch.compile` refuses it unless that shim is on.
 - In training, its arguments and results may come to share memory, which compiling refuses. `patch` copies those.
+- An export drops a `no_grad` that holds a scan. So the scan gets one of its own, and its results are copied outside it.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -150,5 +151,9 @@ def scan(
         ]
 
     zero = scanned[0].new_zeros(1, dtype=torch.float32)
-    (_, *last), rows = _scan(in_floats, [zero, *map(_as_floats, carried)], scanned, constant)
+    is_frozen = is_saved and not torch.is_grad_enabled()
+    with torch.no_grad() if is_frozen else nullcontext():
+        (_, *last), rows = _scan(in_floats, [zero, *map(_as_floats, carried)], scanned, constant)
+    if is_frozen:
+        last, rows = [*map(_own, last)], [*map(_own, rows)]
     return list(map(_from_floats, last, dtypes)), list(map(_from_floats, rows, emitted))

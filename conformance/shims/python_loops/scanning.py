@@ -115,12 +115,26 @@ class Scan:
                 [values[node] for node in self.constant],
                 [node.meta["val"].dtype for node in self.emitted],
             )
-            ends = dict(zip(self.carried, last, strict=True))
+            learning = self._with_gradient(values)
+            ends = {old: x if old in learning else x.detach() for old, x in zip(self.carried, last, strict=True)}
+            emitted = [x if node in learning else x.detach() for node, x in zip(self.emitted, emitted, strict=True)]
             for (old, new), rows in zip(self.filled.items(), emitted[len(self.gathered) :], strict=True):
                 ends[old] = _with_rows(values[old], args(new)[2], values[args(new)[3]], rows, live)
             for old in self.written:
                 values[old].copy_(ends[old])
         return (*(ends[node] for node in self.finals), *emitted[: len(self.gathered)])
+
+    def _with_gradient(self, values: dict[Node, Any]) -> set[Node]:
+        """What needs one in any turn, as a scan gives one to all its results. An export cannot tell in advance."""
+        nodes = self.module.graph.nodes
+        if torch.compiler.is_exporting():
+            return set(nodes)
+        found, count = {node for node in self.inputs if getattr(values[node], "requires_grad", False)}, 0
+        while len(found) > count:
+            count = len(found)
+            found.update(node for node in nodes if _has_gradient(node) and not found.isdisjoint(node.all_input_nodes))
+            found.update(old for old, new in self.carried.items() if new in found)
+        return found
 
     def _turn(self, carried: Sequence[Tensor], rows: Sequence[Tensor], constant: Sequence[Any]) -> list[Tensor]:
         live, *rows = rows
@@ -130,6 +144,15 @@ class Scan:
             values[node] = _with_index(node, values, live) if indexed else invoke(node, values)
         kept = [_where(live, values[new], values[old]) for old, new in self.carried.items()]
         return [*kept, *(values[node] for node in self.emitted)]
+
+
+def _has_gradient(node: Node) -> bool:
+    """If what it takes has one."""
+    value, name = node.meta.get("val"), getattr(node.target, "__name__", "")
+    is_real = isinstance(value, list | tuple) or (
+        isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+    )
+    return is_real and not (name.startswith(("detach.", "new_")) or "_like." in name)
 
 
 def _is_linear(node: Node) -> bool:
@@ -207,4 +230,6 @@ def _with_index(node: Node, values: dict[Node, Any], live: Tensor) -> Tensor:
             for each in args(node)
         )
     )
-    return node.target.overloadpacket(*(each.to(dtype) for each in arguments))  # type: ignore[union-attr]
+    if like.is_floating_point():  # as in eager, a number is not rounded to a half
+        dtype = torch.promote_types(dtype, torch.float32)
+    return node.target.overloadpacket(*(each.to(dtype) for each in arguments)).to(like.dtype)  # type: ignore[union-attr]

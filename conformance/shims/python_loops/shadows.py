@@ -1,53 +1,34 @@
-"""`range` and its kin for real Python. They fix a dynamic size in C, so the model's modules get their own."""
+"""`range` and its kin for real Python. They fix a dynamic size in C, so the model's calls of them come here.
 
+Python looks for a name in a module's globals before the built-ins, and asks their `__missing__` if they have one. Only
+a name that is called on the spot gets an answer, so `type(x) is list` or `class Pair(tuple)` has the built-in class.
+"""
+
+import builtins
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
-from itertools import product
-from types import CodeType, FunctionType, ModuleType
+from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import SymFloat, SymInt, Tensor, nn
 
 from conformance.shims.mechanism.patching import attribute, together
-from conformance.shims.python_loops import bytecode
-from conformance.shims.python_loops.stand_ins import OtherStandIn, StandIn, core_of
+from conformance.shims.python_loops import bytecode, calls
+from conformance.shims.python_loops.stand_ins import StandIn, set_class
 from conformance.shims.python_loops.tracer import is_users
 
 _tracers: list[Any] = []
-_shadowed: list[tuple[dict[str, Any], str]] = []
+_shadowed: list[dict[str, Any]] = []
 
 
-def _call(stock: Any, /, *arguments: Any, **options: Any) -> Any:
+def _call(name: str, /, *arguments: Any, **options: Any) -> Any:
+    stock = getattr(builtins, name)
     if _tracers and any(issubclass(type(each), SymInt | Tensor | StandIn) for each in arguments):
-        return _tracers[-1].attempt(stock.__name__, arguments, options, stock)
+        return _tracers[-1].attempt(name, arguments, options, stock)
     return stock(*arguments, **options)
-
-
-class _LikeStock(type):
-    """A class that passes for a built-in one in all but `is`."""
-
-    stock: Any
-
-    def __call__(cls, /, *arguments: Any, **options: Any) -> Any:
-        return _call(cls.stock, *arguments, **options)
-
-    def __instancecheck__(cls, thing: Any) -> bool:
-        return isinstance(thing, cls.stock) or (type(thing) is OtherStandIn and core_of(thing).model.kind is cls.stock)
-
-    def __subclasscheck__(cls, kind: type) -> bool:
-        return issubclass(kind, cls.stock)
-
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.stock
-
-    def __hash__(cls) -> int:
-        return hash(cls.stock)
-
-    def __getattr__(cls, name: str) -> Any:
-        return getattr(cls.stock, name)
 
 
 def _len(thing: Any, /) -> Any:
@@ -56,97 +37,69 @@ def _len(thing: Any, /) -> Any:
         code = sys._getframe(1).f_code
         if _tracers[-1].running or bytecode.loop_heads(code):
             return thing.shape[0]
-    return _call(len, thing)
+    return _call("len", thing)
+
+
+def _as_in_eager(thing: Any) -> Any:
+    """Something of the class that it has there. An index is an int."""
+    if issubclass(type(thing), SymInt | SymFloat) and _tracers and _tracers[-1].running:
+        return 0 if isinstance(thing, SymInt) else 0.0
+    return thing
+
+
+def _type(thing: Any, /, *others: Any, **options: Any) -> Any:
+    if others:
+        bases, body = others
+        return type(thing, bases, {"__module__": sys._getframe(1).f_globals.get("__name__"), **body}, **options)
+    return thing.__class__ if issubclass(type(thing), StandIn) else type(_as_in_eager(thing))
 
 
 def _isinstance(thing: Any, kinds: Any, /) -> bool:
-    """An index is an int."""
-    if type(thing) in (SymInt, SymFloat) and _tracers and _tracers[-1].running:
-        return isinstance(thing, kinds) or isinstance(0 if type(thing) is SymInt else 0.0, kinds)
-    return isinstance(thing, kinds)
+    return isinstance(thing, kinds) or isinstance(_as_in_eager(thing), kinds)
 
 
-def _like(*kinds: type) -> dict[str, Any]:
-    return {kind.__name__: _LikeStock(kind.__name__, (), {"stock": kind}) for kind in kinds}
+_SHADOWS: dict[str, Callable[..., Any]] = {name: partial(_call, name) for name in calls.BUILTINS.values()}
+_SHADOWS |= {"len": _len, "type": _type, "isinstance": _isinstance}
 
 
-_EVERYWHERE = _like(range, zip, enumerate, reversed) | {"len": _len, "isinstance": _isinstance}
-_SHADOWS = _EVERYWHERE | _like(list, tuple) | {"sum": lambda *arguments, **options: _call(sum, *arguments, **options)}
+class _Globals(dict[str, Any]):
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> Any:
+        frame = sys._getframe(1)
+        if name in _SHADOWS and bytecode.loads_to_call(frame.f_code, frame.f_lasti):
+            return _SHADOWS[name]
+        raise KeyError(name)
 
 
-@cache
-def _needed_as_they_are(code: CodeType) -> set[str]:
-    """The names in `type(x) is list`, `tuple.__new__`, `case list(x)` and the bases of a class."""
-    listed, names = bytecode.instructions(code), set()
-    for one, second, third in zip(listed, listed[1:], listed[2:], strict=False):
-        is_special = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval.startswith("__")
-        if one.opname == "LOAD_GLOBAL" and (second.opname == "IS_OP" or is_special or third.opname == "MATCH_CLASS"):
-            names.add(one.argval)
-        elif one.opname == "LOAD_BUILD_CLASS":
-            names |= {"list", "tuple"}
-    return names.union(*(_needed_as_they_are(each) for each in code.co_consts if isinstance(each, CodeType)))
-
-
-def _functions(space: Any) -> Iterator[FunctionType]:
-    for each in list(space.values()):
-        each = getattr(each, "__func__", each) if type(each) in (staticmethod, classmethod) else each
+def _namespaces(model: nn.Module) -> Iterator[dict[str, Any]]:
+    """Those of all modules, and of the model's methods and the functions that it holds, which may be of none."""
+    yield from (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    kinds = {kind for module in model.modules() for kind in type(module).__mro__}
+    for each in [each for owner in (*kinds, *model.modules()) for each in vars(owner).values()]:
+        each = each.__func__ if type(each) in (staticmethod, classmethod) else each
         if type(each) is FunctionType:
-            yield inspect.unwrap(each) if type(inspect.unwrap(each)) is FunctionType else each
+            yield getattr(inspect.unwrap(each), "__globals__", each.__globals__)
 
 
-def _namespaces(model: nn.Module) -> list[dict[str, Any]]:
-    """Those of the model's methods and of the functions that it holds, which need not be of any module."""
-    kinds = {kind for module in model.modules() for kind in type(module).__mro__ if is_users(kind.__module__)}
-    spaces = [function.__globals__ for owner in (*kinds, *model.modules()) for function in _functions(vars(owner))]
-    return list({id(space): space for space in spaces}.values())
-
-
-def _shadow(space: dict[str, Any], names: Iterable[str]) -> None:
-    for name in set(names) - space.keys():
-        space[name] = _SHADOWS[name]
-        _shadowed.append((space, name))
-
-
-def shadow_all(space: dict[str, Any]) -> None:
-    """Also `list` and `tuple`, in the few modules that make the model or hold a loop."""
-    if is_users(space.get("__name__")):
-        classes = [vars(each) for each in space.values() if issubclass(type(each), type)]
-        codes = [f.__code__ for each in (space, *classes) for f in _functions(each) if f.__globals__ is space]
-        _shadow(space, set(_SHADOWS).difference(*map(_needed_as_they_are, codes)))
+def shadow(space: dict[str, Any]) -> None:
+    if type(space) is dict and is_users(space.get("__name__")):
+        _shadowed.append(space)
+        set_class(space, _Globals)
 
 
 @contextmanager
 def shadowed(tracer: Any, model: nn.Module) -> Iterator[None]:
-    mark, modules, spaces = len(_shadowed), dict(sys.modules), _namespaces(model)
+    mark = len(_shadowed)
     _tracers.append(tracer)
     try:
-        for space in spaces:
-            shadow_all(space)
-        for name, module in modules.items():
-            is_other = type(module) is ModuleType and not any(vars(module) is space for space in spaces)
-            if is_other and is_users(name) and is_users(module.__name__):
-                _shadow(vars(module), _EVERYWHERE)
+        for space in _namespaces(model):
+            shadow(space)
         yield
     finally:
         _tracers.pop()
-        imported = [
-            vars(each) for name, each in list(sys.modules.items()) if name not in modules and type(each) is ModuleType
-        ]
-        for space, name in [*_shadowed[mark:], *product(imported, _SHADOWS)]:  # `import *` copies them
-            if space.get(name) is _SHADOWS[name]:
-                del space[name]
-        del _shadowed[mark:]
-
-
-@contextmanager
-def unshadowed() -> Iterator[None]:
-    """For Dynamo, which a non-strict export calls for `cond` and the like."""
-    removed = [(space, name, space.pop(name)) for space, name in _shadowed if name in space]
-    try:
-        yield
-    finally:
-        for space, name, shadow in removed:
-            space[name] = shadow
+        while len(_shadowed) > mark:
+            set_class(_shadowed.pop(), dict)
 
 
 def numbers_as_ints() -> AbstractContextManager[None]:

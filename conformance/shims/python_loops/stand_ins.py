@@ -30,6 +30,10 @@ class Core:
 class StandIn:
     __slots__ = ()
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return core_of(self).model.kind
+
     def __iter__(self) -> Iterator[Any]:
         return core_of(self).tracer.iterate(self, sys._getframe(1))
 
@@ -98,17 +102,16 @@ for _kind, _names in (
         setattr(_kind, _name, _forward(_name, _CALLS.get(_name)))
 
 
-def set_class(held: list[Any], kind: type) -> None:
-    """Python refuses `held.__class__ = kind` for a list, though the layout is the same. All its holders see this."""
-    if kind is not list:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kind))  # an instance owns a reference to such a class
+def set_class(held: list[Any] | dict[str, Any], kind: type) -> None:
+    """Python refuses `held.__class__ = kind` for these, though the layout is the same. All its holders see this."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(kind))  # an instance of a subclass owns a reference to it
     ctypes.c_void_p.from_address(id(held) + object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)).value = id(kind)
 
 
 def core_of(stand_in: Any) -> Core:
-    if isinstance(stand_in, OtherStandIn):
+    if type(stand_in) is OtherStandIn:
         return stand_in.core
-    if isinstance(stand_in, TupleStandIn):
+    if type(stand_in) is TupleStandIn:
         return tuple.__getitem__(stand_in, 0)
     items = list.copy(stand_in)
     cores = [item for item in items if isinstance(item, Core)]
@@ -123,7 +126,7 @@ def core_of(stand_in: Any) -> Core:
 
 
 def real(thing: Any) -> Any:
-    """Also inside plain lists, tuples and dicts."""
+    """Also inside plain lists and tuples."""
     if isinstance(thing, StandIn):
         return core_of(thing).tracer.settle(thing)
     if type(thing) in (list, tuple) and any(real(item) is not item for item in thing):

@@ -70,7 +70,9 @@ class State:
     def changes_since(self, before: "State") -> dict[str, tuple[Held, Held]]:
         """Where another tensor now is. Raises if anything else is not as it was."""
         for path in self.python | before.python:
-            if path not in before.python or path not in self.python or before.python[path] != self.python[path]:
+            if path not in before.python or path not in self.python:
+                raise Left(f"`{path.strip()}` comes or goes from turn to turn")
+            if before.python[path] != self.python[path]:
                 raise Left(f"`{path.strip()}` is not a tensor, and changes from turn to turn")
         changed = {}
         for path, new in self.traced.items():

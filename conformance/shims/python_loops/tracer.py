@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor
+from torch.autograd import forward_ad
 from torch.fx import Graph, Node
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, is_concrete_int
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 #: A tensor or a number as the tracer holds it, or a Python constant.
 Value = Any
@@ -89,6 +91,7 @@ class Tracer(ABC):
     def __init__(self, graph: Graph, shape_env: ShapeEnv) -> None:
         self.graph, self.shape_env = graph, shape_env
         self.running: list[Place] = []  # the loops that are being traced
+        self.rolled: list[Place] = []
         self._watched: list[tuple[Place, Callable[[], bool]]] = []
 
     @abstractmethod
@@ -136,10 +139,13 @@ class Tracer(ABC):
 
     def takes(self, size: Value) -> bool:
         """Whether a loop over this size is one to roll."""
-        return is_dynamic(self.example(size)) and torch._C._functorch.peek_interpreter_stack() is None
+        is_transformed = torch._C._functorch.peek_interpreter_stack() is not None or forward_ad._current_level >= 0
+        return is_dynamic(self.example(size)) and not is_transformed
 
     def is_tensor(self, value: Value) -> bool:
-        return isinstance(self.example(value), Tensor)
+        """A plain one."""
+        x = self.example(value)
+        return isinstance(x, Tensor) and x.layout == torch.strided and not is_traceable_wrapper_subclass(x)
 
     def unwritten(self, tensors: Iterable[Tensor]) -> Callable[[], bool]:
         """A test of whether nothing has written to them since this call."""

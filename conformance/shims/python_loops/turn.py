@@ -26,6 +26,7 @@ _SWITCHES = (
     "autocast",
     "inference_mode",
     "requires_grad",
+    "detach_",
     "retain_grad",
     "hook",
     "_nesting",
@@ -58,6 +59,16 @@ def _apart_from_the_trace() -> Iterator[None]:
         yield
 
 
+def check_calls(nodes: Sequence[Node]) -> None:
+    """Raises for one that `lower` would lose."""
+    for node in nodes:
+        name = getattr(node.target, "__name__", str(node.target))
+        if isinstance(node.target, HigherOrderOperator) or node.op == "call_module":
+            raise Left(f"it holds a `{name}` of its own")
+        if any(word in name for word in _SWITCHES):
+            raise Left(f"it changes how gradients or dtypes are found, by `{name}`")
+
+
 def lower(
     nodes: Sequence[Node],
     inputs: dict[Node, int],
@@ -70,12 +81,6 @@ def lower(
 
     Gives the `results`, and then what each tensor that it took holds in the end.
     """
-    for node in nodes:
-        name = getattr(node.target, "__name__", str(node.target))
-        if isinstance(node.target, HigherOrderOperator) or node.op == "call_module":
-            raise Left(f"it holds a `{name}` of its own")
-        if any(word in name for word in _SWITCHES):
-            raise Left(f"it changes how gradients or dtypes are found, by `{name}`")
 
     def turn(*arguments: Any) -> list[Any]:
         values = {node: arguments[at] for node, at in inputs.items()}
