@@ -28,8 +28,8 @@ What the suite asks of a compiler, generated from the docstrings. Each heading i
 FAULTS = """# Known faults in PyTorch
 
 What stock PyTorch fails, generated from the [expectations](formats.md#expectations). To see a fault, give its options
-to `rnn-conformance run`, or to `repro` for [a bug report](vendors.md#3-report-a-failure). `CPU !bf16` has no bfloat16
-kernels, and `CPU bf16-emulated` has AVX-512 without its bfloat16 instructions.
+to `rnn-conformance run`, or to `repro` for [a bug report](vendors.md#3-report-a-failure). `CPU bf16` has bfloat16
+kernels, `CPU !bf16` has none, and `CPU bf16-emulated` has AVX-512 without its bfloat16 instructions.
 """
 
 
@@ -37,7 +37,7 @@ def requirements() -> str:
     lines = [INTRODUCTION]
     for topic, group in groupby(catalog().values(), lambda case: case.id.rpartition("/")[0]):
         cases = list(group)
-        lines += [f"## {topic} ({len(cases)})\n", f"{modules[cases[0].requirement.__module__].__doc__}\n"]
+        lines += [f"## {topic} ({len(cases)})\n", f"{modules[cases[0].requirement.__module__].__doc__}".strip() + "\n"]
         for text, members in groupby(cases, lambda case: " ".join(str(case.requirement.__doc__).split())):
             names = [case.id.rpartition("/")[2] for case in members]
             start = commonprefix(names)  # noqa: RUF071 (these are no paths)

@@ -16,16 +16,16 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 DATA = DOCS / "scoreboard.json"
 INTRODUCTION = """# Vendors' scoreboard
 
-Each target's [score](scoring.md#verdicts) at the standard level, as its own report leads with it. The ONNX targets
+Each target's [score](scoring.md#verdicts) at the standard level. The ONNX targets
 replay a [corpus](corpus.md), which skips the cases that files cannot hold. `scripts/test -m scoreboard` measures them
 again and writes this page, which takes hours on 2 cores.
 """
 BY_PROFILE = """## By profile
 
-A cell has the [profile's](scoring.md#profiles) score, and the passes out of its cases. A blocked case costs its share,
-though it is PyTorch that fails it. A profile has no score where the route cannot express all of it, the corpus skips a
-part, or the target took only the smoke level. Such counts do not compare with the others', and nor do the cells of an
-earlier [edition](formats.md#editions), which has other cases and no repaired artifacts.
+A cell has the [profile's](scoring.md#profiles) score, which weighs requirements and not cases, and then the passes out
+of its cases. A blocked case counts as a failure here. A profile has no score where the route cannot express all of it,
+the corpus skips a part, or the target took only the smoke level. Such counts do not compare with the others', and nor
+do the cells of an earlier [edition](formats.md#editions), which has other cases and no repaired artifacts.
 """
 FAULTS = """## Wrong results
 

@@ -22,7 +22,7 @@ INTRODUCTION = """# What the suite does not test
 
 A pass says nothing about what is on this page. Its tables are generated from the cases.
 
-- Speed and memory. No verdict depends on them, but for a timeout.
+- Speed and memory. No verdict but `timeout` depends on them.
 - Any device but an x86-64 CPU. `--device` takes others, and no case has been run on a GPU.
 - Calls from several threads, and distributed training.
 - Trained weights. The cases imitate them; [`try`](models.md) takes your own.
@@ -36,8 +36,7 @@ run by its id.
 ROUTES = """## Cases that a target does not get
 
 A route is not given what it cannot express, such as gradients in an ONNX file. At the standard level the slower
-built-in targets also get only a sample; `--level full` gives them the rest. The last column has the
-[profiles](scoring.md#profiles) of which a target gets no case at that level.
+built-in targets also get only a sample; `--level full` gives them the rest.
 """
 COMBINATIONS = """## Features that never meet
 
@@ -55,7 +54,9 @@ def _routes() -> list[str]:
         profiles = Counter(profile_of(case.id) for case, target in pairs if target == name)
         lacking = [profile for profile in PROFILES if not profiles[profile]]
         rows.append([name, str(len(catalog()) - profiles.total()), ", ".join(lacking)])
-    return table(["Target", f"Of {len(catalog())} cases, it does not get", "Nothing of"], rows, escape=str)
+    return table(
+        ["Target", f"Of {len(catalog())} cases, it does not get", "Profiles of which it gets no case"], rows, escape=str
+    )
 
 
 def _spelled(axis: str, values: tuple[object, ...]) -> str:
@@ -71,7 +72,7 @@ def _rules() -> list[str]:
         *given, last = (_spelled(axis, values) for axis, values in rule.items())
         rows.setdefault(("; ".join(given), reason), []).append(last)
     cells = [[given, "; or ".join(last), reason] for (given, reason), last in rows.items()]
-    return table(["A program with", "Never has", "Since"], cells, escape=str)
+    return table(["A program with", "Never has", "Why"], cells, escape=str)
 
 
 def untested() -> str:

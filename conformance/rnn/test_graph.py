@@ -124,7 +124,7 @@ def test_weights_once(case, target):
     needs=Need.ONNX_GRAPH,
 )
 def test_onnx_initializers(case, target):
-    """A native node's weights are initializers at any size, or quantizers and weight packers pass it over."""
+    """A native node's weights are initializers at any size, since quantizers and weight packers skip it otherwise."""
     graph = check_values(target, case.model(), case.inputs(), case.inputs()).graph
     require(graph.rnn_nodes, "the file holds no native node")
     require(not graph.computed_weights, f"{graph.computed_weights} of the node's weights are computed by other nodes")

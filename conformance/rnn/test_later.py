@@ -44,7 +44,7 @@ def test_calls(case, target):
     )
 )
 def test_steps(case, target):
-    """So is each of 36 steps of training, among updates and calls without gradients."""
+    """Each of 36 training steps is right, among updates and calls without gradients."""
     run(case, target, "lblblbulblblbuv" * 6)
 
 

@@ -84,7 +84,7 @@ def test_programs(case, target):
 
 @cases(unscored(main=[]), needs=Need.PYTHON, axes=ANY_PROGRAM)
 def test_scripts(case, target):
-    """So does any order of calls, backward passes, edits and updates, on one model or two."""
+    """Any order of calls, backward passes, edits and updates follows the equations, on one model or two."""
     for_all_scripts(case, target, programs(case, target, script=["once"]))
 
 

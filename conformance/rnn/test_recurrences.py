@@ -21,7 +21,7 @@ def test_values(case, target, recipe):
 
 @cases(loops("static", gradients=True))
 def test_gradients(case, target, recipe):
-    """Its inputs, states and weights collect their gradient from every turn."""
+    """Its inputs, states and weights collect their gradient from every iteration."""
     play(case, target, recipe, keeps_inputs=True)
 
 
@@ -33,7 +33,7 @@ def test_batch(case, target, recipe):
 
 @cases(loops("dynamic"))
 def test_dynamic(case, target, recipe):
-    """So may its length: the loop takes as many turns as each input has steps."""
+    """A loop's length may be dynamic: the loop takes as many iterations as each input has steps."""
     play(case, target, recipe, keeps_inputs=True)
 
 

@@ -127,6 +127,11 @@ def test_options_that_select_no_suite_are_a_usage_error(python, tmp_path, option
     assert done.status == pytest.ExitCode.USAGE_ERROR and "Add: --pyargs conformance" in done.output
 
 
+def test_fuzz_checks_a_back_ends_options_as_run_does(in_process):
+    status, output = in_process("fuzz", "--target", "onnxruntime", "--option", "provider")
+    assert status == 2 and "Bad option 'provider'" in output
+
+
 @pytest.mark.long
 def test_fuzz_shrinks_a_fault_and_run_replays_it(command):
     target = adapter("loses_the_tail_of_a_vector", "mutants/extremes")
@@ -134,6 +139,7 @@ def test_fuzz_shrinks_a_fault_and_run_replays_it(command):
     assert found.status == 1, found.output
     (saved,) = (found.folder / "rnn-results").glob("*-seed1.json")
     assert saved.name.startswith("tanh-uni-l1-f32-t1-b1-i1-h17")
+    assert f"Replay it with: rnn-conformance run --target {target} --case rnn-results/{saved.name}" in found.output
     replayed = command("run", "--target", target, "--case", saved, "-n", 0, PYTHONPATH=str(ROOT))
     assert list(replayed.verdicts.values()) == ["wrong"]
     assert replayed.report["results"][0]["message"] == json.loads(saved.read_text())["message"]

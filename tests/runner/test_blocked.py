@@ -62,7 +62,7 @@ CHANGES = st.lists(st.sampled_from(list(FIELDS)), max_size=2, unique=True).flatm
 )
 
 
-def test_a_failure_counts_unless_every_control_shows_the_very_same_one():
+def test_a_failure_counts_unless_every_control_shows_the_very_same_one_or_refuses_the_call():
     blocked = set()
 
     @seed(12)
@@ -79,8 +79,10 @@ def test_a_failure_counts_unless_every_control_shows_the_very_same_one():
         assert not (own.result.verdict == Verdict.CRASH and own.target_ran)
         assert len(asked) == (1 if own.result.stage in (Stage.EXPORT, Stage.VALIDATE) else 2)
         for control in asked:
-            assert (control.result.verdict, control.result.stage) == (own.result.verdict, own.result.stage)
-            assert (control.result.failure.step, control.values) == (own.result.failure.step, own.values)
+            assert control.result.failure.step == own.result.failure.step
+            if (own.result.verdict, control.result.verdict, control.result.stage) != ("wrong", "error", "run"):
+                assert (control.result.verdict, control.result.stage) == (own.result.verdict, own.result.stage)
+                assert control.values == own.values
         assert asked[0].result.message in result.message.partition("\n")[0]
 
     check()
@@ -154,6 +156,22 @@ def test_a_length_that_the_exporter_froze_blocks_only_a_target_that_gets_that_fa
     assert (unblocked.verdict, unblocked.repaired) == ("pass", True)
     cannot_load = verdict("rnn/dynamic/length-gru", bad("cannot_load_dynamo"))
     assert (cannot_load.verdict, cannot_load.stage) == ("error", "lower")
+
+
+def test_a_runtime_that_does_not_check_shapes_is_not_wrong_for_a_length_that_the_exporter_froze(verdict):
+    result = verdict("rnn/dynamic/second-build-relu", "onnx-reference")
+    assert result.repaired and "has shape" not in result.message
+
+
+def test_a_wrong_result_is_excused_only_if_every_control_refuses_that_very_call():
+    own, refusal = attempt("wrong", step=2), attempt("error", "run", step=2)
+    assert blame(own, refusal, refusal)[0].verdict == "blocked"
+    for other in (
+        attempt("error", "run", 3),
+        attempt("pass"),
+        attempt("error", "run", 2, message="NotImplemented: no"),
+    ):
+        assert blame(own, refusal, other)[0].verdict == "wrong"
 
 
 def test_a_third_partys_shim_that_breaks_export_blocks_nothing(verdict):

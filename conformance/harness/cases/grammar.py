@@ -193,8 +193,8 @@ RULES: list[_Rule] = [
     ("only a batch can be packed", {"input": PACKED, "layout": ("unbatched",)}),
     ("a packed batch is not cut or branched on", {"input": PACKED, "structure": ("chunks", "branch")}),
     ("a list of sequences has fixed lengths", {"input": ("sequences",), "shapes": ("dynamic",)}),
-    ("a crowd is too many sequences to list", {"input": ("sequences", "listed"), "size": ("crowded",)}),
-    ("one sequence is no crowd", {"layout": ("unbatched",), "size": ("crowded",)}),
+    ("a batch of 1100 is too many sequences to list", {"input": ("sequences", "listed"), "size": ("crowded",)}),
+    ("an unbatched input has no batch of 1100", {"layout": ("unbatched",), "size": ("crowded",)}),
     *(
         ("it has no size that can vary", dict([("shapes", ("dynamic",)), length, batch]))
         for length in FIXED["length"].items()

@@ -17,8 +17,12 @@ def check(
     script: options.Script = None,
     package: options.Package = "torch",
     build: Annotated[str | None, Option(metavar="COMMAND", help="Run this first. If it fails, exit 125.")] = None,
-    old_verdict: Annotated[str | None, Option(metavar="V", help="The verdict that exits 0 (default pass).")] = None,
-    new_verdict: Annotated[str | None, Option(metavar="V", help="The only verdict that exits 1.")] = None,
+    old_verdict: Annotated[
+        str | None, Option(metavar="V", help="The old commit's verdict, which exits 0 (default pass).")
+    ] = None,
+    new_verdict: Annotated[
+        str | None, Option(metavar="V", help="The new commit's verdict, which exits 1 (default: any failure).")
+    ] = None,
     shim: options.Shims = None,
     option: options.BackendOptions = None,
     level: options.LevelName = None,

@@ -13,6 +13,7 @@ def fuzz(
     target: options.OneTarget,
     minutes: Annotated[float, Option(metavar="M", help="How long to search.")] = 5,
     shim: options.Shims = None,
+    option: options.BackendOptions = None,
     timeout: options.Timeout = None,
     device: options.Device = None,
     seed: Annotated[int | None, Option(metavar="N", help="Repeat the search with this seed (default: random).")] = None,
@@ -25,5 +26,6 @@ def fuzz(
     from conformance.harness.workflows.fuzzing import fuzz_target
 
     seed = secrets.randbelow(10**6) if seed is None else seed
-    settings = Settings.parse(target=[target], shim=shim, timeout=timeout, device=device, seed=seed, out=out)
+    chosen = {"target": [target], "shim": shim, "option": option, "device": device}
+    settings = Settings.parse(**chosen, timeout=timeout, seed=seed, out=out)
     raise Exit(int(fuzz_target(settings, minutes)))

@@ -30,7 +30,9 @@ UpdateBaseline = Annotated[bool, Option("--update-baseline", help="Write this ru
 LevelName = Annotated[
     str | None, Option("--level", metavar="LEVEL", help="How many cases: smoke, standard (the default) or full.")
 ]
-Workers = Annotated[str, Option("-n", metavar="N", help="The number of worker processes, or auto for one per core.")]
+Workers = Annotated[
+    str, Option("-n", metavar="N", help="The number of worker processes, or auto for one per core, up to 8.")
+]
 Timeout = Annotated[
     float | None, Option(metavar="SECONDS", help="The time limit for each case (default 300, more for long cases).")
 ]

@@ -45,6 +45,6 @@ def repro(
         print(printable(f"Run without this suite, it ends with: {last}"))
         return
     print(printable(f"Run without this suite, it does not show that failure, but ends with: {last}"))
-    print("The script applies no shims, and makes no change to a model but for updates of its weights. There, an")
+    print("The script applies no shims, and repeats no change to the model except weight updates. In it, your")
     print("adapter can import only conformance's Target, Need, Tier and factories, and conformance.evidence.")
     raise Exit(1)

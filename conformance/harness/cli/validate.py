@@ -13,7 +13,9 @@ def validate(
     target: options.Targets = None,
     case: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the claimed cases whose ids match.")] = None,
     level: Annotated[str, Option(metavar="LEVEL", help="The level of the claimed cases.")] = "standard",
-    rest: Annotated[str, Option(metavar="LEVEL", help="The level at which to look for breakage.")] = "smoke",
+    rest: Annotated[
+        str, Option(metavar="LEVEL", help="The level of the other cases, which must not get worse.")
+    ] = "smoke",
     frozen: Annotated[int, Option(metavar="N", min=0, help="The suite's programs to check, per target.")] = 50,
     drawn: Annotated[int, Option(metavar="N", min=0, max=10**5, help="Random programs to check, per target.")] = 50,
     usages: Annotated[bool, Option(help="Also check the hand-written uses of an RNN.")] = True,

@@ -18,6 +18,7 @@ from torch.fx import GraphModule
 
 scan = getattr(torch._higher_order_ops, "scan", None)
 while_loop = torch._higher_order_ops.while_loop
+tree_map = torch.utils._pytree.tree_map
 
 
 def allow_rnn() -> AbstractContextManager[Any]:

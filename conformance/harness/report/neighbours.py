@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from conformance.harness.report.features import kin
+from conformance.harness.report.features import family, kin
 from conformance.harness.report.shrunk import Value
 
 _MOST_CONDITIONS, _EXACT = 4, 0.95
@@ -77,7 +77,8 @@ class Table:
                 chosen[f"is at most {own}"] = [value for value in values if int(value) <= int(own)]
             else:
                 related = [value for value in kin(axis, own) if value in values]
-                chosen[f"is {' or '.join(map(word, related))}"] = related
+                all_packed = related[1:] and family(axis, own) == "packed"
+                chosen[f"is {'packed' if all_packed else ' or '.join(map(word, related))}"] = related
                 if own != usual:
                     chosen[f"is not {word(usual)}"] = [value for value in values if value != usual]
             for words, among in chosen.items():

@@ -13,7 +13,8 @@ from conformance.harness.report.shrunk import Value
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _GISTS = {
-    Kind.NONFINITE: "NaN or infinity is in other places.",
+    Kind.NONFINITE: "NaN or infinity is missing, or appears where it should not.",
+    Kind.SHAPE: "A result has the wrong shape.",
     Kind.ACCEPTED: "An input that eager PyTorch rejects is accepted.",
     Kind.MEMORY: "It writes to an input, or a result shares its memory.",
 }
@@ -42,7 +43,7 @@ def explain(report: Report, result: Result) -> str:
         lines.append(f"the results are those of {result.diagnosis}")
     if (shrunk := result.shrunk) and shrunk.complete:
         if needs := needs_in_words([shrunk.features]):
-            lines.append(f"the failure goes away unless {needs}")
+            lines.append(f"it fails only when {needs}")
         if history := HISTORIES.get(str(shrunk.features.get("history"))):
             lines.append(f"the first call is right, and {history} is not")
     if result.program:

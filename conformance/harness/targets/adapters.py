@@ -35,7 +35,8 @@ def find_adapter(reference: str, builtin: Collection[str]) -> Adapter:
     if not isinstance(adapter, Adapter):
         raise UsageError(
             f"{reference} is a {type(adapter).__name__}, not a target. Make one with compile_target, "
-            "export_target or onnx_target, or as an instance of a subclass of Target."
+            "export_target, onnx_target, torchscript_target or kernel_target, "
+            "or as an instance of a subclass of Target."
         )
     if not isinstance(adapter.name, str) or not adapter.name.strip():
         raise UsageError(f"The target {reference} has no name.")

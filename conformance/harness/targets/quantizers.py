@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_map
 
 from conformance import shims
 from conformance.harness.cases.case import Case
@@ -25,6 +24,7 @@ from conformance.harness.core.failure import attempt, skip
 from conformance.harness.core.packages import missing_packages
 from conformance.harness.core.values import leaves
 from conformance.harness.core.verdicts import Stage
+from conformance.harness.pytorch.compat import tree_map
 from conformance.harness.targets.routes.base import Dims, Inputs
 from conformance.harness.targets.routes.export import dynamic_shapes
 from conformance.harness.targets.routes.graphs import expecting_rnn

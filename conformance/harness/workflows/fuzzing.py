@@ -1,6 +1,5 @@
 """`fuzz`: finding a program on which a target fails, and shrinking it. Each try is isolated, so crashes shrink."""
 
-import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -56,8 +55,8 @@ def fuzz_target(asked: Settings, minutes: float) -> bool:
         console.print(f"{STOPPED_EARLY} `repro` goes on from the saved case.")
     if search.without_shims:
         console.print(f"The shims do harm: without them the verdict is {search.without_shims}.")
-    words = ["--target", *asked.target, *(f"--shim={shim}" for shim in asked.shim), "--case", str(path)]
-    console.print(printable(f"Saved. Replay it with: rnn-conformance run {shlex.join(words)}"))
+    command = plan.report.rerun_command(found.model_copy(update={"case": str(path), "seed": 0}))
+    console.print(printable(f"Saved. Replay it with: {command}"))
     return True
 
 

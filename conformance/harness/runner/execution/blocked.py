@@ -35,15 +35,23 @@ def unless_blocked(job: Job, run: RunJob) -> Result:
 
 
 def _on_a_stock_artifact(job: Job, own: Attempt, run: RunJob) -> tuple[Result, bool]:
-    """The control that tells most, and whether every control shows the very same fault."""
+    """The control that tells most, and whether every control shows the very same fault, or refuses the call."""
     controls: list[Result] = []
     # Up to its file, every control does the same.
     for name in job.setup.controls[: 1 if own.result.stage in BEFORE_LOADING else None]:
         control = run(_control_job(job, name))
         controls.append(control.result)
-        if not _same_fault(own, control):
+        if not _same_fault(own, control) and not _refuses_the_wrong_call(own, control):
             return control.result, False
     return controls[0], True
+
+
+def _refuses_the_wrong_call(own: Attempt, control: Attempt) -> bool:
+    """Such a call has no right result, as where the exporter fixed a size. Not every runtime checks that."""
+    ours, theirs = own.result.failure, control.result.failure
+    if not ours or not theirs or ours.verdict != Verdict.WRONG or _is_a_gap(control):
+        return False
+    return (theirs.kind, theirs.stage, theirs.step) == (Kind.RAISED, Stage.RUN, ours.step)
 
 
 def _on_a_repaired_artifact(job: Job, own: Attempt, run: RunJob) -> tuple[Result, bool]:

@@ -32,7 +32,9 @@ def decide(job: Job, run: RunJob) -> Result:
     if second.verdict == Verdict.PASS:
         return second.model_copy(update=seconds)
     if second.verdict.counts_against:
-        return with_lines(second, f"This is on the artifact that the shims made, as {why}.").model_copy(update=seconds)
+        return with_lines(second, f"This verdict is from the artifact that the shims made, as {why}.").model_copy(
+            update=seconds
+        )
     if stock.verdict == Verdict.BLOCKED:
         stock = with_lines(stock, f"With the shims it is {second.verdict}: {second.message.splitlines()[0]}")
     return stock.model_copy(update=seconds)
