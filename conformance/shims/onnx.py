@@ -7,7 +7,8 @@ decompositions, but each operator remembers the kernel it chose first, so that o
 a program's writes and its guards, and only warns where ONNX cannot convert a file to an older opset.
 Fix: a translation for every RNN operator, in standard operators only. The swap goes, as a rolled loop needs none.
 The nodes that put weights in ONNX's order are folded at any size. A state becomes an input and an output, a guard
-becomes nodes that refuse, and opsets from 11 on have a converter of our own.
+becomes nodes that refuse, and opsets from 11 on have a converter of our own. ONNX Runtime's quantizer learns to store
+the weights of RNN and GRU nodes in 8 bits.
 """
 
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from typing import Any
 import torch
 
 from conformance.shims import Claim, Shim
+from conformance.shims.kernels.onnx_quantizer import reaching_native_nodes
 from conformance.shims.kernels.onnx_sorting import unsorted
 from conformance.shims.mechanism.patching import attribute, together
 
@@ -67,6 +69,7 @@ def patch() -> AbstractContextManager[None]:
         attribute(core, "export", partial(export, core.export)),
         attribute(axes, "create_rename_mapping", lambda inputs, shapes: stock_names(own_inputs(inputs), shapes)),
         watching_branches(),
+        reaching_native_nodes(),
         attribute(passes, "_all_values", partial(_all_values, passes._all_values)),
         attribute(
             core, "_exported_program_to_onnx_program", partial(_translate, core._exported_program_to_onnx_program)
@@ -102,7 +105,7 @@ shim = Shim(
             ["rnn/models/tagger", "rnn/inputs/lengths-*", "rnn/properties/padding-*", "rnn/options/size-batch0-*"],
             "onnx",
         ),
-        Claim(["rnn/sizes/*", "rnn/state/streamed-*"], "onnx"),
+        Claim(["rnn/sizes/*", "rnn/state/streamed-*", "rnn/quantization/reach-onnxruntime-gru-*"], "onnx"),
     ],
     needs=["loop", "autocast", "inductor-loops", "glue", "packed"],
     has_fault=lambda: (

@@ -7,22 +7,16 @@ takes seconds, so the fix waits until the program does that itself.
 """
 
 import inspect
-import sys
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from importlib.machinery import ModuleSpec, PathFinder
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import Any
 
 from torch.fx import GraphModule
 
-from conformance.harness.core.errors import describe
 from conformance.shims import Claim, Shim
 from conformance.shims.kernels.pt2e_graphs import expose_products, move_weights_out
+from conformance.shims.mechanism.importing import once_imported
 from conformance.shims.mechanism.patching import attribute, together
-
-_FLOW = "torchao.quantization.pt2e.quantize_pt2e"
 
 
 def _patches(flow: Any) -> AbstractContextManager[None]:
@@ -46,43 +40,10 @@ def _patches(flow: Any) -> AbstractContextManager[None]:
     )
 
 
-class _OnImport:
-    """An entry for `sys.meta_path`, which hands on torchao's module as soon as that has run."""
-
-    def __init__(self, imported: Callable[[Any], object]) -> None:
-        self._imported = imported
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec: Any = PathFinder.find_spec(name, path) if name == _FLOW else None
-        if spec:
-            run = spec.loader.exec_module
-
-            def exec_module(module: Any) -> None:
-                run(module)
-                try:
-                    self._imported(module)
-                except AttributeError as error:
-                    warnings.warn(f"The shim pt2e does not fit this torchao: {describe(error)}", stacklevel=1)
-
-            spec.loader.exec_module = exec_module
-        return spec
-
-
-@contextmanager
-def patch() -> Iterator[None]:
-    with ExitStack() as stack:
-        if _FLOW in sys.modules:
-            stack.enter_context(_patches(sys.modules[_FLOW]))
-        else:
-            sys.meta_path.insert(0, finder := _OnImport(lambda flow: stack.enter_context(_patches(flow))))
-            stack.callback(sys.meta_path.remove, finder)
-        yield
-
-
 shim = Shim(
     name="pt2e",
     fault="torchao's PT2E quantization leaves RNNs in float",
-    patch=patch,
+    patch=lambda: once_imported("torchao.quantization.pt2e.quantize_pt2e", _patches),
     claims=[Claim("rnn/quantization/reach-pt2e-*", "eager")],
     needs=["loop"],  # for a dynamic length, and for a `scan` that can be calibrated
     has_fault=lambda: find_spec("torchao") is not None,

@@ -1,11 +1,13 @@
 """What an ONNX file holds under the shims."""
 
+import onnx
 import pytest
 import torch
 from torch import nn
 from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from conformance import shims
 from conformance.shims.kernels.onnx_workarounds import bare_nodes
 from tests.support.onnx_files import assert_like_eager, exported, operators, runner
 
@@ -74,6 +76,19 @@ def test_a_float16_head_is_parted_from_the_transpose_that_onnx_runtime_crashes_o
     computing = [name for name in operators(file) if name != "Constant"]
     assert computing[-5:] == ["Transpose", "Unsqueeze", "MatMul", "Squeeze", "Add"]
     torch.testing.assert_close(torch.as_tensor(runner(file)(other)[0]), model(other), atol=4e-3, rtol=0)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_onnx_runtimes_quantizer_stores_a_native_nodes_weights_in_8_bits(per_channel, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    model, x = nn.RNN(9, 7, bidirectional=True), torch.randn(4, 2, 9)
+    with shims.applied("onnx"):
+        quantize_dynamic(exported(model, (x,)), tmp_path / "small.onnx", per_channel=per_channel)
+    file = onnx.load(tmp_path / "small.onnx")
+    matrices = {tuple(each.dims): each.data_type for each in file.graph.initializer if len(each.dims) == 3}
+    assert matrices == {(2, 7, 9): onnx.TensorProto.INT8, (2, 7, 7): onnx.TensorProto.INT8}
+    torch.testing.assert_close(runner(file)(x), list(model(x)), atol=0.03, rtol=0)
 
 
 def test_packing_arrives_as_sequence_lens_in_the_callers_order():

@@ -119,4 +119,4 @@ def test_the_shim_waits_for_the_import_and_never_breaks_it(monkeypatch, tmp_path
         for name in [name for name in sys.modules if name.partition(".")[0] == "torchao"]:
             del sys.modules[name]
     assert getattr(flow, "_get_node_name_to_scope", print) is print and sys.meta_path == finders
-    assert any("does not fit this torchao" in str(each.message) for each in recwarn) != fits
+    assert any("does not fit this version of torchao" in str(each.message) for each in recwarn) != fits

@@ -183,5 +183,16 @@ def onnxruntime(case: Case, file: OnnxFile) -> OnnxFile:
 
 
 def float_products(file: OnnxFile) -> list[str]:
-    """The operators of the file that still multiply in floating point."""
-    return sorted({node.op for node in file.graph.nodes} & {"RNN", "GRU", "LSTM", "MatMul", "Gemm", "Einsum"})
+    """The operators of the file that multiply in floating point, unless their weights are dequantized as they run."""
+    from onnxscript import ir
+
+    def is_stored(value: Any) -> bool:
+        node = value.producer()
+        return node is not None and node.op_type == "DequantizeLinear" and node.inputs[0].is_initializer()
+
+    def in_float(node: Any) -> bool:
+        if node.op_type in ("RNN", "GRU", "LSTM"):
+            return not all(map(is_stored, node.inputs[1:3]))
+        return node.op_type in ("MatMul", "Gemm", "Einsum") and not any(map(is_stored, node.inputs))
+
+    return sorted({node.op_type for node in ir.load(file.path).graph.all_nodes() if in_float(node)})
