@@ -36,12 +36,17 @@ QUICK = {
     ("gradient_arrives_late", "dynamo"),
     ("frozen_loop", "export"),
     ("asks_for_types", "export"),
+    ("named_state_and_a_constant", "export"),
     ("state_out_of_sight", "export"),
     ("counter_that_c_keeps", "export"),
     ("list_as_a_pytree", "export"),
     ("detaches_in_place", "export"),
     ("data_written_afterwards", "dynamo"),
     ("gradient_inside", "export"),
+    ("functions_take_turns", "export"),
+    ("counter_in_an_enum", "dynamo"),
+    ("view_written_after_a_graph_break", "dynamo"),
+    ("loop_up_to_the_index", "export"),
 }
 
 
@@ -249,7 +254,7 @@ def test_a_loop_that_dynamo_gives_up_is_closed_at_once(monkeypatch):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["returns_its_list", "iterator_taken_up_again", "list_as_a_pytree"])
+@pytest.mark.parametrize("name", ["returns_its_list", "iterator_taken_up_again", "loop_up_to_the_index"])
 def test_onnx_fixes_a_length_that_may_be_fixed_where_a_loop_is_left(name):
     model, x = Looping(TRAPS[name][0]).eval(), torch.randn(5, 4, 3)
     program = torch.onnx.export(model, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},), verbose=False)

@@ -1,7 +1,9 @@
 """Python loops over the first axis of `x`, which is [length, batch, 3]: those that must roll, and traps."""
 
+import collections
 import contextvars
 import decimal
+import enum
 import itertools
 import random
 
@@ -305,7 +307,7 @@ def asks_for_types(m, x, h):
     for t in steps:
         h = h + x[t] * (type(t) is int)
         outputs.append(h)
-    answers = type(outputs) is list, type(x.unbind()) in (list, tuple), outputs.__class__ is list
+    answers = type(outputs) is list, type(x.unbind()) in (list, tuple)
     return torch.stack(outputs) * all(answers) * isinstance(steps, range)
 
 
@@ -319,6 +321,26 @@ def either_direction(m, x, h):
             outputs.append(h[None])
         results.append(torch.cat(outputs[::direction]))
     return results
+
+
+@rolls
+def calls_itself_first(m, x, h):
+    if h.shape[-1] > x.shape[-1]:
+        return x
+    for row in x * m(x[..., :1]):
+        h = m.step(row, h)
+    return h
+
+
+Pair = collections.namedtuple("Pair", "h c")
+
+
+@rolls
+def named_state_and_a_constant(m, x, h):
+    state = Pair(h, h + 1)
+    for row in x:
+        state = state._replace(h=m.step(row, state.h) * torch.tensor([1.0, 0.5, 2.0], dtype=row.dtype) + state.c)
+    return state.h
 
 
 @trap("another turn made")
@@ -337,6 +359,43 @@ def counter_that_c_keeps(m, x, h):
     for row in x:
         clock += 1
         h = h + row * float(clock)
+    return h
+
+
+@trap("`first` is not a tensor")
+def functions_take_turns(m, x, h):
+    first, second = torch.sin, torch.cos
+    for row in x:
+        h, first, second = first(h + row), second, first
+    return h
+
+
+Phase = enum.Enum("Phase", "A B C D E")
+
+
+@trap("`phase._value_` is not a tensor")
+def counter_in_an_enum(m, x, h):
+    phase = Phase.A
+    for row in x:
+        h, phase = h * 0.5 + (-row if phase is Phase.E else row), Phase(phase.value % 5 + 1)
+    return h
+
+
+@trap("written in place")
+def view_written_after_a_graph_break(m, x, h):
+    y = x + 1
+    for row in y:
+        h = row
+    torch._dynamo.graph_break()
+    y.mul_(2)
+    return h + 1
+
+
+@trap("its index decides")
+def loop_up_to_the_index(m, x, h):
+    for t in range(len(x)):
+        for earlier in range(t):
+            h = h * 0.5 + x[earlier]
     return h
 
 

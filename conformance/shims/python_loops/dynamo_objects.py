@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch._dynamo import variables
-from torch._dynamo.variables.base import VariableTracker
+from torch._dynamo.variables.base import AttributeMutationNew, VariableTracker
 
 from conformance.shims.python_loops import calls
 from conformance.shims.python_loops.sequences import Gathering, Model, misuse
@@ -109,11 +109,9 @@ def describe(effects: Any, thing: Any) -> tuple[Any, Parts]:
         }
     parts += [("" if name == "items" else f".{name}", _unwrapped(each)) for name, each in fields.items()]
     value = getattr(thing, "value", getattr(thing, "fn", None))
-    return (
-        type(thing),
-        thing.source,
-        id(value) if callable(value) and not isinstance(value, torch.nn.Module) else None,
-    ), parts
+    if isinstance(thing.mutation_type, AttributeMutationNew) or isinstance(value, torch.nn.Module | VariableTracker):
+        value = None  # The parts say all.
+    return (type(thing), thing.source, id(value)), parts
 
 
 def _unwrapped(thing: Any) -> Any:

@@ -45,6 +45,7 @@ class DynamoTracer(Tracer):
         self.sources: dict[Place, set[Place]] = {}
         self.abandoned: list[Place] = []
         self.loops = ExitStack()  # one that is given up in the middle of a turn still has its patches on
+        self.breaks = False
         self.live: list[str] = []  # the variables that were last looked at
 
     def call(self, function: Callable[..., Any], *arguments: Value) -> Value:
@@ -97,10 +98,10 @@ class DynamoTracer(Tracer):
             vars(held).pop("items", None)
 
     def writes(self, tensor: Tensor) -> int:
-        """`.data` has a version of its own."""
+        """`.data` has a version of its own. After a graph break, anything may be written."""
         nodes = self.graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr)  # type: ignore[attr-defined]
         data = [node.meta["example_value"] for node in nodes]
-        return tensor._version + sum(each._version for each in data if memory(each) == memory(tensor))
+        return tensor._version + self.breaks + sum(each._version for each in data if memory(each) == memory(tensor))
 
     def leave(self, place: Place, reason: Left) -> NoReturn:
         note(place, reason)

@@ -110,10 +110,11 @@ def _run(stock: Any) -> Any:
 
 
 def _compile_subgraph(stock: Any) -> Any:
-    def compile_subgraph(output: Any, *arguments: Any, **options: Any) -> Any:
+    def compile_subgraph(output: Any, tx: Any, reason: Any, *others: Any, **options: Any) -> Any:
         if _tracers and _tracers[-1].output is output:
+            _tracers[-1].breaks = reason.graph_break
             _tracers[-1].finish()
-        return stock(output, *arguments, **options)
+        return stock(output, tx, reason, *others, **options)
 
     return compile_subgraph
 

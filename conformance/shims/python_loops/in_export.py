@@ -257,34 +257,45 @@ def _torch_function(tracer: ExportTracer, stock: Any) -> Any:
     return handle
 
 
+def _is_sequence(thing: Any) -> bool:
+    return type(thing) in (ListStandIn, TupleStandIn)
+
+
+def _node_type(stock: Any, thing: Any) -> Any:
+    """As a leaf, a stand-in would be passed over by `tree_map_only` and the like."""
+    return thing.__class__ if _is_sequence(thing) else stock(thing)
+
+
 @contextmanager
 def _rolling(model: nn.Module) -> Iterator[None]:
     """From the start of the model's `forward` to its end."""
-    tracers: list[ExportTracer] = []
-    node_type = pytree._get_node_type
-
-    def as_pytree(thing: Any) -> Any:
-        return thing.__class__ if type(thing) in (ListStandIn, TupleStandIn) else node_type(thing)
+    tracer: ExportTracer | None = None
+    depth = 0  # it may call itself
 
     def begin(*_: Any) -> None:
+        nonlocal tracer, depth
         shape_env: Any = detect_fake_mode().shape_env  # type: ignore[union-attr]
-        if shape_env.var_to_range and not tracers:
-            tracers.append(tracer := ExportTracer(model, proxy_tensor.get_proxy_mode().tracer, shape_env))  # type: ignore[union-attr]
+        if (depth := depth + 1) == 1 and shape_env.var_to_range:
+            tracer = ExportTracer(model, proxy_tensor.get_proxy_mode().tracer, shape_env)  # type: ignore[union-attr]
             handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
             stack.enter_context(attribute(_NonStrictTorchFunctionHandler, "__torch_function__", handler))
-            stack.enter_context(attribute(pytree, "_get_node_type", as_pytree))
+            stack.enter_context(attribute(pytree, "_get_node_type", partial(_node_type, pytree._get_node_type)))
             stack.enter_context(shadows.shadowed(tracer, model))
 
-    def end(*_: Any) -> None:
-        stack.close()
-        for tracer in tracers:
+    def end(_: nn.Module, arguments: Any, results: Any) -> Any:
+        nonlocal depth
+        if not (depth := depth - 1) and tracer:
+            if any(map(_is_sequence, pytree.tree_leaves(results, _is_sequence))):
+                results = pytree.tree_map(real, results)
+            stack.close()
             tracer.finish()
+        return results
 
     with ExitStack() as stack, model.register_forward_pre_hook(begin, prepend=True), model.register_forward_hook(end):
         try:
             yield
         finally:
-            for held, items in tracers[0].lists.values() if tracers else ():
+            for held, items in tracer.lists.values() if tracer else ():
                 if isinstance(held, ListStandIn):
                     set_class(held, list)
                     held[:] = items

@@ -12,7 +12,16 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import torch
@@ -22,6 +31,7 @@ from conformance.shims.python_loops.state import TRACED, Parts
 from conformance.shims.python_loops.tracer import Left, is_users
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device)
+_FUNCTIONS_OF_C = (BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType)
 _TRACERS_OWN = re.compile(r"^\._*(node|constant|real_tensor|fake_\w+|dispatch_keys|pytype|\w+_memo\w*)$")
 _TORCHS_DATA = ("torch.nn.", "torch.distributions.")
 
@@ -109,7 +119,7 @@ def _hidden(thing: Any) -> Any:
     try:
         return pickle.dumps(thing)
     except Exception:
-        return object() if isinstance(thing, Iterator) else None  # which equals no other
+        return object() if isinstance(thing, Iterator) else id(thing)  # the first equals no other
 
 
 def describe(thing: Any) -> tuple[Any, Parts]:
@@ -146,7 +156,8 @@ def describe(thing: Any) -> tuple[Any, Parts]:
     parts = [*attributes, *(("", part) for part in gc.get_referents(thing) if not isinstance(part, ModuleType))]
     is_opaque = all(part is kind for _, part in parts)
     has_state = is_opaque or isinstance(thing, Iterator | random.Random) or module.startswith("numpy")
-    return (kind, len(parts), _hidden(thing) if has_state else None), parts
+    name = thing.__qualname__ if issubclass(kind, _FUNCTIONS_OF_C) else None
+    return (kind, name, len(parts), _hidden(thing) if has_state else None), parts
 
 
 def _key(key: Any) -> str:

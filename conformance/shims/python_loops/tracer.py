@@ -138,9 +138,12 @@ class Tracer(ABC):
         """The program has left the loop before its end. This must not raise."""
 
     def takes(self, size: Value) -> bool:
-        """Whether a loop over this size is one to roll."""
+        """Whether a loop over this size is one to roll. Not so up to another loop's index, which has no source."""
         is_transformed = torch._C._functorch.peek_interpreter_stack() is not None or forward_ad._current_level >= 0
-        return is_dynamic(self.example(size)) and not is_transformed
+        if is_transformed or not is_dynamic(size := self.example(size)):
+            return False
+        sources = [self.shape_env.var_to_sources.get(symbol, ()) for symbol in size.node.expr.free_symbols]
+        return not any(source.is_ephemeral() for each in sources for source in each)
 
     def is_tensor(self, value: Value) -> bool:
         """A plain one."""

@@ -26,7 +26,6 @@ _SWITCHES = (
     "autocast",
     "inference_mode",
     "requires_grad",
-    "detach_",
     "retain_grad",
     "hook",
     "_nesting",
@@ -61,11 +60,14 @@ def _apart_from_the_trace() -> Iterator[None]:
 
 def check_calls(nodes: Sequence[Node]) -> None:
     """Raises for one that `lower` would lose."""
+    constant = set[Node]()  # `torch.tensor` ends with a `detach_`
     for node in nodes:
         name = getattr(node.target, "__name__", str(node.target))
+        if name.startswith("lift_fresh") or constant.issuperset(node.all_input_nodes):
+            constant.add(node)
         if isinstance(node.target, HigherOrderOperator) or node.op == "call_module":
             raise Left(f"it holds a `{name}` of its own")
-        if any(word in name for word in _SWITCHES):
+        if any(word in name for word in _SWITCHES) or ("detach_" in name and node not in constant):
             raise Left(f"it changes how gradients or dtypes are found, by `{name}`")
 
 
