@@ -5,6 +5,7 @@ from contextlib import suppress
 from conformance.harness.core.failure import Mismatch
 from conformance.harness.usermodel.building import building, check_call, check_values
 from conformance.harness.usermodel.dynamic import PreparedForSizes
+from conformance.harness.usermodel.frozen import refusing_what_is_frozen
 from conformance.harness.usermodel.other_sizes import SizeCheck
 from conformance.harness.usermodel.prepared import Inapplicable, PreparedModel
 from conformance.harness.usermodel.training import PreparedForTraining
@@ -15,7 +16,9 @@ DRAWS_FOR_A_KINK = 3
 
 def test_values(case, target, given):
     """In eval mode, the model gives its results on the user's inputs, and on others like them."""
-    check_values(case, target, PreparedModel(given, case.generator))
+    prepared = PreparedModel(given, case.generator)
+    with refusing_what_is_frozen(target.target, prepared):
+        check_values(case, target, prepared)
 
 
 def test_dynamic(case, target, given):

@@ -1,9 +1,10 @@
-"""Fault: an exported program forgets a state that its model keeps in a plain attribute, so its second call is wrong.
+"""Fault: an exported program forgets a state that its model assigns to a plain attribute, or to a submodule's buffer,
+so its second call is wrong.
 
-Cause: export takes the attribute's value for a constant, and drops what the model assigns to it.
+Cause: export takes the attribute's value for a constant, and follows only the outermost module's buffers.
 Fix: export such a model again, with that state in buffers of the program. They start as the ONNX shims' inputs do.
-A state that no buffer can hold, as one that grows or follows a dynamic size, is left to stock PyTorch. So is a
-strict export, which does not tell what was assigned.
+A buffer has one shape, so a state that follows a dynamic size becomes an input and an output instead. One that grows
+is left to stock PyTorch. So is a strict export, which does not tell what was assigned.
 """
 
 import warnings
@@ -18,9 +19,10 @@ from torch.export import ExportedProgram, _trace
 from torch.utils import _pytree as pytree
 
 from conformance.shims import Claim, Shim
-from conformance.shims.kernels.onnx_attributes import Slot, Snapshot, cloned, tensors_in
+from conformance.shims.kernels.onnx_attributes import Slot, Snapshot, cloned, tensors_in, tracing_data
 from conformance.shims.kernels.onnx_state import Kept, rehearsal, without_state
 from conformance.shims.kernels.onnx_streaming import by_name, call_by_name
+from conformance.shims.kernels.state_arguments import dynamic_sizes, export_with_state, input_sizes
 from conformance.shims.mechanism.patching import attribute
 
 
@@ -33,30 +35,35 @@ def _kept(model: nn.Module, given: dict[str, Any]) -> list[Kept]:
         call_by_name(model, cloned(given))
         slots = before.changed()
     stateless = without_state(model, call_by_name, given, slots)
-    return [each for each in stateless.kept if _is_attribute(each.slot)] if stateless else []
+    return stateless.kept if stateless else []
 
 
 @contextmanager
 def _in_buffers(model: nn.Module, kept: list[Kept]) -> Iterator[None]:
-    """Each call takes these attributes from new buffers, and copies them back."""
-    names = [[f"kept_{name.replace('.', '_')}" for name in each.names] for each in kept]
-    structures = [pytree.tree_structure(each.start) for each in kept]
+    """Each call takes these states from buffers, and copies them back. One that lies in a buffer stays in that."""
+    added = {
+        each.slot: [f"kept_{name.replace('.', '_')}" for name in each.names]
+        for each in kept
+        if each.unset or _is_attribute(each.slot)
+    }
+    buffers: dict[Slot, list[Tensor]] = {}  # as the trace has them
 
     def take(module: nn.Module, inputs: Any) -> None:
-        for each, own, structure in zip(kept, names, structures, strict=True):
-            state = pytree.tree_unflatten([getattr(module, name).clone() for name in own], structure)
-            setattr(each.slot.owner, each.slot.name, state)
+        for each in kept:
+            buffers[each.slot] = [getattr(module, name) for name in added.get(each.slot, ())] or [each.slot.read()]
+            each.slot.write(pytree.tree_unflatten(cloned(buffers[each.slot]), pytree.tree_structure(each.start)))
 
     def give(module: nn.Module, inputs: Any, results: Any) -> None:
-        for each, own in zip(kept, names, strict=True):
-            for name, new in zip(own, tensors_in(getattr(each.slot.owner, each.slot.name)), strict=True):
-                getattr(module, name).copy_(new.detach())
+        for slot, own in buffers.items():
+            for buffer, new in zip(own, tensors_in(slot.read()), strict=True):
+                buffer.copy_(new.detach())
+            if slot not in added:
+                slot.write(own[0])
 
-    with ExitStack() as stack, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+    with ExitStack() as stack:
         stack.callback(Snapshot(model, values=False).restore)
-        for each, own in zip(kept, names, strict=True):
-            for name, start in zip(own, tensors_in(each.start), strict=True):
+        for each in kept:
+            for name, start in zip(added.get(each.slot, ()), tensors_in(each.start), strict=False):
                 if hasattr(model, name):
                     raise KeyError(name)
                 model.register_buffer(name, start.detach().clone())
@@ -66,29 +73,52 @@ def _in_buffers(model: nn.Module, kept: list[Kept]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _noting_assignments(model: nn.Module) -> Iterator[dict[Slot, list[Tensor]]]:
+    """The traced tensors that an export's call of the model leaves in each place. Stock PyTorch leaves some there."""
+    assigned: dict[Slot, list[Tensor]] = {}
+    snapshots = [Snapshot(model, values=False)]
+
+    def before(*arguments: Any) -> None:
+        snapshots.append(Snapshot(model, values=False))
+
+    def after(*arguments: Any) -> None:
+        last = snapshots.pop()
+        slots = [slot for slot in last.changed() if _is_attribute(slot) or last.is_rebound(slot)]
+        assigned.update({slot: tensors for slot in slots if (tensors := tensors_in(slot.read()))})
+
+    try:
+        with model.register_forward_pre_hook(before, prepend=True), model.register_forward_hook(after):
+            yield assigned
+    finally:
+        if assigned:
+            snapshots[0].restore()
+
+
 def _export(
-    stock: Callable[..., ExportedProgram], model: nn.Module, args: Any, kwargs: Any = None, *more: Any, **options: Any
+    stock: Callable[..., ExportedProgram],
+    model: nn.Module,
+    args: Any,
+    kwargs: Any = None,
+    dynamic_shapes: Any = None,
+    **options: Any,
 ) -> ExportedProgram:
     """A model that assigns no tensor is traced once, and never run in eager."""
-    export = partial(stock, model, args, kwargs, *more, **options)
-    if torch.onnx.is_in_onnx_export() or isinstance(model, torch.fx.GraphModule):
-        return export()
-    changed: list[Slot] = []
-    stock_detect = _trace._detect_attribute_assignment
-
-    @contextmanager
-    def detect(traced: nn.Module) -> Iterator[None]:  # which puts the attributes back as it ends
-        with stock_detect(traced):
-            before = Snapshot(traced, values=False)
-            yield
-            changed.extend(slot for slot in before.changed() if _is_attribute(slot) and tensors_in(slot.read()))
-
-    with attribute(_trace, "_detect_attribute_assignment", detect):
-        program = export()
-    with suppress(Exception):
-        if changed and (kept := _kept(model, by_name(model, args, kwargs))):
-            with _in_buffers(model, kept):
-                return export()
+    export, example = partial(stock, **options), (args, kwargs, dynamic_shapes)
+    if options.get("strict", True) or torch.onnx.is_in_onnx_export() or isinstance(model, torch.fx.GraphModule):
+        return export(model, *example)
+    with _noting_assignments(model) as assigned, tracing_data(model.buffers):
+        program = export(model, *example)
+    with suppress(Exception), warnings.catch_warnings():
+        kept = _kept(model, by_name(model, args, kwargs)) if assigned else []
+        if lost := [each for each in kept if each.slot in assigned]:
+            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+            places, traced = input_sizes(program), tensors_in([assigned.get(each.slot, each.start) for each in kept])
+            follows = [{axis: places[size] for axis, size in dynamic_sizes(state).items()} for state in traced]
+            if any(follows):  # all of the state then, so that the caller can start a new stream
+                return export_with_state(export, model, example, kept, follows)
+            with _in_buffers(model, lost), tracing_data(model.buffers):
+                return export(model, *example)
     return program
 
 
@@ -114,7 +144,7 @@ def has_fault() -> bool:
 
 shim = Shim(
     name="attribute-state",
-    fault="an exported program forgets a state that its model keeps in a plain attribute",
+    fault="an exported program forgets a state that its model assigns to an attribute or to a submodule's buffer",
     patch=patch,
     claims=[Claim("rnn/state/streamed-*", ["export", "export-core", "aoti"])],
     needs=["kept-state"],

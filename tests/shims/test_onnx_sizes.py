@@ -63,6 +63,12 @@ def test_declared_bounds_and_multiples_are_checked():
         assert_refuses(file, rows(*sizes))
 
 
+def test_the_bounds_of_a_shapes_collection_are_checked():
+    example, shapes = rows(4, 4), torch.export.ShapesCollection()
+    shapes[example[1]] = {0: Dim("b", max=9)}
+    assert_refuses(exported(halved_unless(lambda a, b: True), example, dynamic_shapes=shapes), rows(4, 10))
+
+
 def test_sizes_that_share_a_name_must_agree_if_the_model_compares_them():
     shared = {0: Dim("shared")}
     assert_refuses(
@@ -118,6 +124,15 @@ def test_a_loaded_program_keeps_its_guards():
     assert_like_eager(file, model, rows(6, 4))
     assert_refuses(file, rows(5, 4))
     assert_refuses(file, rows(10, 4))
+
+
+def test_a_loaded_program_that_refuses_1_gives_a_file_that_does():
+    model, saved = halved_unless(lambda a, b: a != 1), io.BytesIO()
+    with shims.applied("size-one", "onnx"):
+        torch.export.save(torch.export.export(model, rows(4, 4), dynamic_shapes=(FREE, FREE)), saved)
+        file = _as_file(torch.export.load(io.BytesIO(saved.getvalue())))
+    assert_like_eager(file, model, rows(2, 1))
+    assert_refuses(file, rows(1, 4))
 
 
 @pytest.mark.parametrize("branch", ["limit", "single"])

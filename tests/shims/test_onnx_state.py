@@ -9,7 +9,7 @@ from torch import nn
 
 from conformance import shims
 from conformance.harness.targets.routes.builtin import BUILTIN
-from tests.support.onnx_files import exported
+from tests.support.onnx_files import exported, runner
 
 each_exporter = pytest.mark.parametrize("dynamo", [True, False])
 
@@ -31,7 +31,9 @@ def carries(m, x):
 
 def starts_at_half(m, x):
     m.h = torch.full((1, x.shape[1], 3), 0.5) if m.h is None else m.h
-    return carries(m, x)
+    output = carries(m, x)
+    m.h = m.h.data
+    return output
 
 
 def starts_from_the_input(m, x):
@@ -44,6 +46,11 @@ def counts(m, x):
     return m.rnn(x)[0] * m.calls
 
 
+def warms_up(m, x):
+    m.calls += 1
+    return m.rnn(x)[0] * (m.calls > 100)
+
+
 def grows(m, x):
     m.h = x if m.h is None else torch.cat([m.h, x])
     return m.rnn(m.h)[1]
@@ -51,9 +58,9 @@ def grows(m, x):
 
 def caches_and_puts_aside(m, x):
     m.table = torch.arange(3.0) if m.table is None else m.table
-    m.calls += 1
+    m.log["calls"] += 1
     output, m.h = m.rnn(x)
-    return output + m.table
+    return output + m.table * m.log["gain"]
 
 
 def names(values):
@@ -86,12 +93,16 @@ def test_the_route_starts_a_state_for_any_batch_and_feeds_it_back(route):
 
 @each_exporter
 def test_a_cache_and_a_result_that_is_put_aside_are_no_state(dynamo):
-    file = exported(Keeper(caches_and_puts_aside, table=None, calls=0), (torch.ones(1, 2, 2),), dynamo)
+    file = exported(
+        Keeper(caches_and_puts_aside, table=None, log={"calls": 0, "gain": 2}), (torch.ones(1, 2, 2),), dynamo
+    )
     assert len(file.graph.input) == len(file.graph.output) == 1
 
 
 @each_exporter
-@pytest.mark.parametrize(("step", "name"), [(starts_from_the_input, "h"), (counts, "calls"), (grows, "h")])
+@pytest.mark.parametrize(
+    ("step", "name"), [(starts_from_the_input, "h"), (counts, "calls"), (warms_up, "calls"), (grows, "h")]
+)
 def test_a_state_that_no_input_can_stand_for_is_refused_by_name(dynamo, step, name, tmp_path):
     model = Keeper(step, calls=0).eval()
     with shims.applied("onnx", "onnx-legacy"), pytest.raises(torch.onnx.OnnxExporterError, match=f"state in {name},"):
@@ -110,11 +121,19 @@ class Sums(nn.Module):
         return self.total * 2
 
 
+class SumsThroughData(Sums):
+    def forward(self, x):
+        self.total.data = self.total + x
+        return self.total * 2
+
+
 @each_exporter
-def test_a_buffer_starts_at_its_value_and_keeps_that(dynamo):
-    file = exported(model := Sums(), (torch.ones(2),), dynamo)
+@pytest.mark.parametrize("kind", [Sums, SumsThroughData])
+def test_a_buffer_starts_at_its_value_and_keeps_that(dynamo, kind):
+    file = exported(model := kind(), (torch.ones(2),), dynamo)
     assert names(file.graph.input) == ["x" if dynamo else "input0", "total"]
     assert model.total.tolist() == [1, 1]
+    assert [end.tolist() for end in runner(file)(torch.ones(2), torch.ones(2))] == [[4, 4], [2, 2]]
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript compiler")

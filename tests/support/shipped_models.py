@@ -138,3 +138,72 @@ class Streaming(nn.Module):
 
 def streaming():
     return Streaming(), (x(),), ({0: Dim("length"), 1: Dim("batch")},)
+
+
+class Restarting(Streaming):
+    """It starts again for another batch, and its output changes with a count in a buffer and with a large batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = nn.Buffer(torch.zeros(()))
+
+    def forward(self, chunk):
+        if self.state is not None and self.state[0].shape[1] != chunk.shape[1]:
+            self.state = None
+        return super().forward(chunk / 2 if chunk.shape[1] > 3 else chunk) * self.calls.add_(1)
+
+
+def restarting():
+    return Restarting(), (x(2, 1, 4),), ({1: Dim.DYNAMIC},)
+
+
+def warming_up():
+    def forward(self, steps):
+        self.counts["calls"] += 1
+        return self.rnn(steps)[0] * (1 + (self.counts["calls"] > 100))
+
+    return Around(forward, rnn=nn.GRU(4, 5), counts={"calls": 0}), (x(),)
+
+
+def resetting():
+    def forward(self, steps, done):
+        assert steps.isfinite().all()
+        if done.any():
+            steps = steps * ~done[:, None]
+        return self.rnn(steps)[0]
+
+    return Around(forward, rnn=nn.GRU(4, 5)), (x(3, 2, 4), torch.zeros(2, dtype=torch.bool))
+
+
+def branching_on(test):
+    def forward(self, steps):
+        return self.rnn(steps / 2 if test(steps) else steps)[0]
+
+    return Around(forward, rnn=nn.GRU(4, 5)), (x(4, 2, 4),), (({0: Dim("length", max=30), 1: Dim("batch", max=9)},),)
+
+
+def halved_when_long_and_wide():
+    return branching_on(lambda steps: steps.shape[0] > 20 and steps.shape[1] > 4)
+
+
+def halved_by_len():
+    return branching_on(lambda steps: 10 < len(steps) < 13)
+
+
+def halved_when_large():
+    return branching_on(lambda steps: steps.shape[0] * steps.shape[1] > 200)
+
+
+def halved_when_huge():
+    def forward(self, frames):
+        return self.cell(frames.mean(0) / 2 if frames.shape[0] > 5000 else frames.mean(0))
+
+    return with_length(forward, cell=nn.GRUCell(4, 5))
+
+
+def with_a_table():
+    def forward(self, steps):
+        assert steps.shape[0] < 9000
+        return self.rnn(steps + self.table[: steps.shape[0]])[0]
+
+    return with_length(forward, rnn=nn.GRU(4, 5), table=x(20, 1, 4))

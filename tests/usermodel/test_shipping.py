@@ -55,9 +55,36 @@ def test_a_file_that_needs_this_package_fails_its_check(tmp_path, monkeypatch):
     assert result.verdict == "error" and "without this package, the file raises ModuleNotFoundError" in result.message
 
 
-def test_a_counter_that_the_model_reads_is_refused_by_name(tmp_path):
-    assert "a file cannot keep calls," in saved(tmp_path, "forgetful", "values", "export").message
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize(
+    ("name", "target", "words"),
+    [
+        ("forgetful", "export", "A file cannot keep calls,"),
+        ("warming_up", "onnx-legacy", "A file cannot keep counts,"),
+        ("resetting", "onnx-legacy", "reads a tensor in Python: if done.any():"),
+        ("resetting", "export", "branches on a tensor's values: assert steps.isfinite().all()"),
+    ],
+)
+def test_what_a_file_would_freeze_is_refused_by_name_though_the_calls_are_right(name, target, words):
+    result = execute(job_of(case_id(model(name), "values"), target, model=model(name)))[0].result
+    assert result.verdict == "error" and words in result.axes["line"]
+
+
+@pytest.mark.parametrize("target", ["export", pytest.param("onnx", marks=pytest.mark.long)])
+def test_a_state_follows_a_batch_that_is_1_in_the_example_and_a_refusal_starts_no_stream(tmp_path, target):
+    assert saved(tmp_path, "restarting", "dynamic", target, "onnx", "attribute-state", "size-one").message == ""
+    assert (tmp_path / RANGE).read_text() == "chunk.shape[1] from 1 to 3"
+    names, eager = runpy.run_path(str(tmp_path / SCRIPT)), load(model("restarting"), 0).model
+    names["state"].clear()
+    given = torch.Tensor.numpy if target == "onnx" else torch.clone
+    with pytest.raises(Exception, match="<= 3"):
+        names["call"](given(torch.randn(2, 4, 4)))
+    for chunk in torch.randn(3, 2, 3, 4):
+        np.testing.assert_allclose(names["call"](given(chunk))[0], eager(chunk).detach(), atol=1e-5)
+
+
+def test_a_range_is_tried_up_to_the_models_own_limit(tmp_path):
+    assert saved(tmp_path, "with_a_table", "dynamic", "onnx-legacy").message == ""
+    assert (tmp_path / RANGE).read_text().endswith("(tried up to 20)")
 
 
 def test_a_note_names_the_state():
@@ -90,6 +117,7 @@ def test_a_route_without_a_file_keeps_none_from_an_earlier_trial(tmp_path):
 def test_the_script_feeds_a_state_back_and_starts_a_new_stream(tmp_path, name, target, inputs):
     assert saved(tmp_path, name, "dynamic", target, target).message == ""
     names, eager = runpy.run_path(str(tmp_path / SCRIPT)), load(model(name), 0).model
+    assert all("from 1 up" in size for size in (tmp_path / RANGE).read_text().split(", "))
     assert [value.name for value in names["session"].get_inputs()] == inputs
     names["state"].clear()
     for chunk in torch.randn(3, 5, 2 if name == "buffered" else 7, 4):

@@ -59,6 +59,20 @@ def test_a_len_or_a_branch_is_named(name, target, verdict, words):
     assert result.verdict == verdict and result.axes["line"].endswith(words) and words in result.message
 
 
+@pytest.mark.parametrize(
+    ("name", "verdict", "words"),
+    [
+        ("halved_when_long_and_wide", "wrong", "holds a trace to args[0].shape[1] <= 4"),
+        ("halved_by_len", "wrong", "< len(steps) <"),
+        ("halved_when_large", "wrong", "holds a trace to args[0].shape[0]*args[0].shape[1] <= 200"),
+        ("halved_when_huge", "error", "the other could not be tried"),
+    ],
+)
+def test_a_file_that_refuses_no_size_passes_only_if_each_branch_is_right(name, verdict, words):
+    result = result_of(name, "onnx-legacy")
+    assert result.verdict == verdict and words in result.axes["line"]
+
+
 def test_a_refusal_outside_a_guard_is_no_failure():
     assert result_of("halved_when_long", "export", "loop").verdict == "pass"
 
@@ -114,6 +128,12 @@ def test_a_guard_that_leaves_a_choice_fixes_nothing(code, fixes):
 def test_the_range_holds_no_size_that_is_refused(guards, right, refused, told):
     points = ([{"t": n} for n in values] for values in (right, refused))
     assert lengths().described(list(map(Guard, guards)), *points) == told
+
+
+def test_a_size_that_is_refused_at_1_leaves_the_other_sizes_their_1():
+    sizes = SizeRange([{0: "t", 1: "b"}], (torch.empty(4, 3),), ["x"], 1)
+    told = sizes.described([], [{"t": 2, "b": 1}], [{"t": 1, "b": 3}, {"t": 1, "b": 1}])
+    assert told == "x.shape[0] from 2 up (tried up to 4), x.shape[1] from 1 up (tried up to 3)"
 
 
 def test_two_hinted_axes_that_are_equally_long_vary_apart():

@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 
 Axis = tuple[int, int]  # the place of an input, and one of its axes
+Place = tuple[str, int]  # a file, and the number of a line
 _SOURCE = re.compile(r"(?:\['input(\d+)'\]|args'\]\[(\d+)\])\.size\(\)\[(\d+)\]$")
 _NAME = re.compile(r"\bsize_(\d+)_(\d+)\b")
 _WRAPPER = re.compile(r"generated_[0-9a-f]+\.py")  # the file of the module that calls a user's model
@@ -27,7 +28,11 @@ _NOT_THE_MODELS = tuple(os.path.join(folder, "") for folder in (Path(torch.__fil
 @dataclass(frozen=True)
 class Guard:
     code: str  # a Python expression, in which `size_0_1` is axis 1 of input 0
-    line: str | None = None  # as `file:number: text`, unless PyTorch's own RNN, or a later pass, has asked
+    place: Place | None = None  # in the model, unless PyTorch's own RNN, or a later pass, has asked
+
+    @property
+    def line(self) -> str | None:
+        return shown(self.place) if self.place else None
 
     @cached_property
     def axes(self) -> list[Axis]:
@@ -71,7 +76,7 @@ def recording_guards(wanted: Callable[[bool], bool] = lambda suppressed: not sup
     def log(environment: Any, prefix: str, expression: Any, *arguments: Any, **options: Any) -> None:
         code = _code(environment, expression) if wanted("suppressed" in prefix) else None
         if code and all(guard.code != code for guard in recording.guards):
-            recording.guards.append(Guard(code, _models_line()))
+            recording.guards.append(Guard(code, _models_place()))
         stock_log(environment, prefix, expression, *arguments, **options)
 
     with mock.patch.multiple(ShapeEnv, __init__=init, _log_guard=log):
@@ -93,7 +98,7 @@ def _code(environment: Any, expression: Any) -> str | None:
     return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), PythonPrinter().doprint(expression))
 
 
-def _models_line() -> str | None:
+def _models_place() -> Place | None:
     """Dynamo does not run the model's frames, and has a stack of its own for them."""
     real = [(frame.f_code, number) for frame, number in traceback.walk_stack(sys._getframe())]
     if any(_RNN_DECOMPOSITION.match(code.co_name) and code.co_filename.startswith(_NOT_THE_MODELS) for code, _ in real):
@@ -101,13 +106,16 @@ def _models_line() -> str | None:
     traced = [(frame.filename, frame.lineno or 0) for frame in torch._guards.TracingContext.extract_stack()]
     frames = [*reversed(traced), *((code.co_filename, number) for code, number in real)]
     depth = next((depth for depth, (file, _) in enumerate(frames) if _WRAPPER.fullmatch(file)), 0)
-    for file, number in frames[:depth]:
-        if _is_the_models(file):
-            shown = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
-            return f"{shown}:{number}: {linecache.getline(file, number).strip()}"
-    return None
+    return next((place for place in frames[:depth] if is_the_models(place[0])), None)
 
 
-def _is_the_models(file: str) -> bool:
+def shown(place: Place) -> str:
+    """As `file:number: text`."""
+    file, number = place
+    near = os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
+    return f"{near}:{number}: {linecache.getline(file, number).strip()}"
+
+
+def is_the_models(file: str) -> bool:
     pythons = file.startswith(sysconfig.get_path("stdlib")) and "site-packages" not in file
     return not (pythons or file.startswith(("<", *_NOT_THE_MODELS)))

@@ -4,9 +4,12 @@ The model runs on real tensors, so that nothing it does with their values can st
 with symbolic sizes, and the model is given those sizes.
 """
 
+import builtins
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor, nn
@@ -23,8 +26,10 @@ _LAYERS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _CELLS = tuple(f"{name}_cell" for name in _LAYERS)
 
 
-def probed_guards(model: nn.Module, inputs: Sequence[Tensor], dims: Sequence[Collection[int]]) -> list[Guard]:
-    """Of one call of a flat model. No guard narrows a size here, so a loop does not hide a later branch."""
+def probed_guards(
+    model: nn.Module, inputs: Sequence[Tensor], dims: Sequence[Collection[int]], calls: int = 1
+) -> list[Guard]:
+    """Of calls of a flat model. No guard narrows a size here, so a loop does not hide a later branch."""
     from torch._dynamo.source import LocalSource
     from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
@@ -38,9 +43,16 @@ def probed_guards(model: nn.Module, inputs: Sequence[Tensor], dims: Sequence[Col
         probe.pairs[id(x)] = x, fake
     # A model may refuse a size that is no int. What it has asked until then still counts.
     with recording_guards(lambda _: probe.listens) as recording, environment.suppress_guards(), suppress(Exception):  # noqa: SIM117
-        with torch.no_grad(), probe:
-            model(*inputs)
+        with torch.no_grad(), probe, mock.patch.object(builtins, "len", partial(_symbolic_len, len)):
+            for _ in range(calls):
+                model(*inputs)
     return recording.guards
+
+
+def _symbolic_len(stock: Callable[[Any], int], value: Any) -> int:
+    """Python's own fixes the size, which is recorded. It would also hide a branch on that size."""
+    length = stock(value)
+    return value.shape[0] if type(value) is Tensor else length
 
 
 class _Probe(TorchFunctionMode):

@@ -5,6 +5,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+import torch
+
 from conformance.harness.cases.reference_model import duplicate
 from conformance.harness.pytorch.size_guards import Guard
 from conformance.harness.pytorch.size_probe import probed_guards
@@ -12,6 +14,7 @@ from conformance.harness.pytorch.tensors import copies
 from conformance.harness.targets.routes.base import Dims, Inputs, Size
 from conformance.harness.usermodel.declared_sizes import changed
 from conformance.harness.usermodel.eager_trace import in_eager, watch
+from conformance.harness.usermodel.kept_state import held_in
 from conformance.harness.usermodel.prepared import Inapplicable, PreparedModel
 from conformance.harness.usermodel.size_range import SizeRange
 
@@ -33,7 +36,7 @@ class PreparedForSizes(PreparedModel):
             self.notes.append(f"The model takes no other size in eager PyTorch for: {', '.join(told)}.")
         self._leave_out({name for name, size in stuck.items() if size.hint})
         if ones := [self._label(name) for name, root in self.range.roots.items() if root.given == 1]:
-            self.notes.append(f"torch.export fixes a size that is 1 in the example. Make it larger: {', '.join(ones)}.")
+            self.notes.append(f"Stock torch.export fixes a size that is 1 in the example: {', '.join(ones)}.")
         if auto := [self._label(name) for name in self.range.roots if name in self._auto]:
             self.notes.append(f"Dim.AUTO lets a route fix a size, so these are Dim.DYNAMIC here: {', '.join(auto)}.")
         return calls
@@ -74,10 +77,21 @@ class PreparedForSizes(PreparedModel):
         self._use([{axis: demanded.get(Size.of(size), size) for axis, size in axes.items()} for axes in self.dims])
         return notes
 
+    def probed(self, inputs: Inputs) -> list[Guard]:
+        """A state that starts as None leads a second call another way."""
+        with in_eager():
+            return probed_guards(duplicate(self.model), copies(inputs), self.dims, calls=1 + self.keeps_state)
+
     @cached_property
     def _probed(self) -> list[Guard]:
-        with in_eager():
-            return probed_guards(duplicate(self.model), copies(self.example), self.dims)
+        return self.probed(self.example)
+
+    def state_shapes(self, inputs: Inputs) -> list[torch.Size] | None:
+        """After a first call with these, if the model takes them."""
+        with in_eager(), torch.no_grad(), suppress(Exception):
+            (model := duplicate(self.model))(*copies(inputs))
+            return [each.shape for each in held_in(model, self.state)]
+        return None
 
     @property
     def guards(self) -> list[Guard]:
@@ -99,6 +113,10 @@ class PreparedForSizes(PreparedModel):
                     counts[value] = watch(self.model, self.draws.resized(self.dims, {name: value})).python_calls
         return len(counts) > 1 and all(few < more for (_, few), (_, more) in pairwise(sorted(counts.items())))
 
+    @cached_property
+    def has_python_loop(self) -> bool:
+        return any(map(self._loops_over, self.range.roots))
+
     def axes(self) -> list[dict[str, Any]]:
         with in_eager():
             other = watch(self.model, self.calls[0])
@@ -106,6 +124,6 @@ class PreparedForSizes(PreparedModel):
         found = {
             "dynamic": True,
             "dynamic_length": any(one.config.length != two.config.length for one, two in layers),
-            "python_loop": any(map(self._loops_over, self.range.roots)),
+            "python_loop": self.has_python_loop,
         }
         return [{**axes, **found} for axes in super().axes()]

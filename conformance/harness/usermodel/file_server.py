@@ -1,6 +1,7 @@
 """A script for a process that cannot import this package: it runs a saved file's `call.py`, and then serves its `call`.
 
 Each request is a pickled list of inputs, and each answer a pickled list of results, or the text of an error.
+An empty request starts a new stream.
 """
 
 import ast
@@ -35,7 +36,8 @@ def _serve(script: Path) -> None:
     names: dict[str, Any] = {"__name__": "__main__", "__file__": str(script)}
     answer(load)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        answer(names["call"], *pickle.load(sys.stdin.buffer))
+        inputs = pickle.load(sys.stdin.buffer)
+        answer(names["call"] if inputs else lambda: names["state"].clear() or [], *inputs)
 
 
 if __name__ == "__main__":

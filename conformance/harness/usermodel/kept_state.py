@@ -1,19 +1,21 @@
 """Where a user's model keeps a state between calls."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import Any, NoReturn, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from conformance.harness.cases.reference_model import duplicate
 from conformance.harness.core.values import contents
 from conformance.harness.pytorch.tensors import copies
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.usermodel.nesting import branches
+from conformance.shims.kernels.onnx_attributes import WriteOnly, tensors_in, with_counts_hidden
 
 _PYTORCHS = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"}
 _DEEPEST = 4  # containers in an attribute may hold themselves
@@ -33,6 +35,11 @@ def python_state(model: nn.Module, inputs: Inputs) -> list[str]:
     _changed_by_a_call(model := duplicate(model), inputs)
     changing = _changed_by_a_call(model, inputs, values=False)
     return [path for path in changing if _is_read(duplicate(model), path, inputs)]
+
+
+def held_in(model: nn.Module, paths: Collection[str]) -> list[Tensor]:
+    """The tensors that those attributes and buffers hold now."""
+    return tensors_in([getattr(*place) for path, place in _places(model).items() if path in paths])
 
 
 def _places(model: nn.Module) -> Places:
@@ -66,25 +73,14 @@ def _facts(value: Any, values: bool, depth: int = 0) -> Iterator[Any]:
             yield from _facts(part, values, depth + 1)
 
 
-class _WriteOnly:
-    """Takes what a count of calls or a log takes, and raises for anything else."""
-
-    def __add__(self, other: object) -> Self:
-        return self
-
-    def append(self, item: object) -> None:
-        pass
-
-    def __bool__(self) -> NoReturn:
-        raise TypeError
-
-    def __eq__(self, other: object) -> NoReturn:
-        raise TypeError
-
-
 def _is_read(model: nn.Module, path: str, inputs: Inputs) -> bool:
     with torch.no_grad(), suppress(Exception):
-        setattr(*_places(model)[path], _WriteOnly())
+        model(*copies(inputs))
+        place = _places(model)[path]
+        before = pytree.tree_leaves(getattr(*place))
+        model(*copies(inputs))
+        hidden = with_counts_hidden(before, getattr(*place))
+        setattr(*place, WriteOnly() if hidden is None else hidden)
         model(*copies(inputs))
         return False
     return True

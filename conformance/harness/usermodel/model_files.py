@@ -1,7 +1,7 @@
 """A route's file of a user's model, with the example's inputs and the script that calls it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,13 @@ from conformance.harness.core.verdicts import Stage
 from conformance.harness.pytorch import compat
 from conformance.harness.report.try_record import OWN_FOLDER, SCRIPT
 from conformance.harness.targets.routes.arrays import to_array
-from conformance.harness.targets.routes.base import Dims, Inputs
+from conformance.harness.targets.routes.base import Dims, Inputs, Size
 from conformance.harness.targets.routes.export import AotInductor, CoreExport, ExportRoute
 from conformance.harness.targets.routes.jit import TorchScript
 from conformance.harness.targets.routes.onnx import OnnxFile, OnnxTarget
 
 WITH_A_FILE = (ExportRoute, OnnxTarget, TorchScript)
+_STATE = "state = {}  # clear it to start a new stream"
 _SCRIPT = """from pathlib import Path
 
 {imports}
@@ -32,7 +33,7 @@ folder = {folder}
 
 def call({parameters}):
 {comments}
-{calling}
+{bounds}{calling}
 
 
 results = call({example})
@@ -41,8 +42,8 @@ results = call({example})
 
 def write_files(
     route: Target, model: nn.Module, inputs: Inputs, dims: Dims, names: Sequence[str], folder: Path
-) -> None:
-    """`model` is a flat one, and `names` are the user's for its inputs."""
+) -> bool:
+    """`model` is a flat one, and `names` are the user's for its inputs. Returns whether the script keeps a state."""
     parameters = [f"input{place}" for place in range(len(inputs))]
     results = vars(model)["output_names"]
     comments = [f"{own} is {name}: {_form(x)}" for own, name, x in zip(parameters, names, inputs, strict=True)]
@@ -56,9 +57,20 @@ def write_files(
         parameters=", ".join(parameters),
         comments="\n".join(f"    # {line.encode('unicode_escape').decode()}" for line in comments),
         example=", ".join(f'example["{name}"]' for name in parameters),
+        bounds="".join(f"    {line}\n" for line in _bounds(dims)),
         **parts,
     )
     (folder / SCRIPT).write_text(script, encoding="utf-8")
+    return _STATE in parts["loading"]
+
+
+def _bounds(dims: Dims) -> Iterator[str]:
+    """Not every file checks those that were declared."""
+    for place, axes in enumerate(dims):
+        for axis, size in ((axis, Size.of(size)) for axis, size in axes.items()):
+            low, high = (n and n * size.scale + size.offset for n in (size.low, size.high))
+            if (low or 1) > 1 or high:
+                yield "assert " + " <= ".join(map(str, filter(None, [low, f"input{place}.shape[{axis}]", high])))
 
 
 def _form(x: Tensor) -> str:
@@ -81,7 +93,7 @@ def _in_onnx(file: OnnxFile, results: int, folder: Path) -> dict[str, str]:
         shape = [
             given[size] if each else str(n) for size, each, n in zip(axes[name], follows, first.shape, strict=True)
         ]
-        starts.append(f"    state[{name!a}] = np.broadcast_to(example[{name!a}], [{', '.join(shape)}]).copy()")
+        starts.append(f"    {name!a}: np.broadcast_to(example[{name!a}], [{', '.join(shape)}]).copy(),")
     np.savez(folder / "example.npz", **arrays)
     loading = [
         'example = np.load(folder / "example.npz")',
@@ -90,12 +102,13 @@ def _in_onnx(file: OnnxFile, results: int, folder: Path) -> dict[str, str]:
     feeds = [f'"{name}": {name}' for name in file.inputs]
     calling = [f"return session.run(None, {{{', '.join(feeds)}}})"]
     if state:
-        loading.append("state = {}  # clear it to start a new stream")
+        loading.append(_STATE)
         calling = [
-            "if not state:",
+            "fed = state or {",
             *starts,
-            f"outputs = session.run(None, {{{', '.join([*feeds, '**state'])}}})",
-            f"state.update(zip(state, outputs[{results}:]))",
+            "}",
+            f"outputs = session.run(None, {{{', '.join([*feeds, '**fed'])}}})",
+            f"state.update(zip(fed, outputs[{results}:]))",
             f"return outputs[:{results}]",
         ]
     return _parts("import numpy as np\nimport onnxruntime", loading, calling)
@@ -117,13 +130,14 @@ def _under_the_users_names(model: Any, state: Mapping[str, np.ndarray]) -> dict[
 
 def _in_pytorch(route: Target, model: nn.Module, inputs: Inputs, dims: Dims, folder: Path) -> dict[str, str]:
     example = {f"input{place}": x.detach().clone() for place, x in enumerate(inputs)}
-    torch.save(example, folder / "example.pt")
+    given, state = ", ".join(example), {}
     if isinstance(route, TorchScript):
         _save_torchscript(route, model, inputs, folder / "model.pt")
         load = 'torch.jit.load(folder / "model.pt")'
     else:
         assert isinstance(route, ExportRoute)
-        program = route.export(model, inputs, dims).program
+        exported = route.export(model, inputs, dims)
+        program, state = exported.program, exported.state
         stages.enter(Stage.LOWER)
         if isinstance(route, AotInductor):
             compat.aoti_compile(program, folder / "model.pt2")
@@ -132,8 +146,22 @@ def _in_pytorch(route: Target, model: nn.Module, inputs: Inputs, dims: Dims, fol
             program = program.run_decompositions() if isinstance(route, CoreExport) else program
             torch.export.save(program, folder / "model.pt2")
             load = 'torch.export.load(folder / "model.pt2").module()'
+    torch.save(example | {name: start for name, (start, _) in state.items()}, folder / "example.pt")
     loading = ['example = torch.load(folder / "example.pt")', f"model = {load}"]
-    return _parts("import torch", loading, ["with torch.no_grad():", f"    return list(model({', '.join(example)}))"])
+    if not state:
+        return _parts("import torch", loading, ["with torch.no_grad():", f"    return list(model({given}))"])
+    calling = ["fed = state or {"]
+    for name, (_, shape) in state.items():
+        sizes = ", ".join(str(n) if isinstance(n, int) else f"input{n[0]}.shape[{n[1]}]" for n in shape)
+        calling.append(f"    {name!a}: example[{name!a}].expand([{sizes}]).contiguous(),")
+    calling += [
+        "}",
+        "with torch.no_grad():",
+        f"    results, *following = model({given}, *fed.values())",
+        "state.update(zip(fed, (each.clone() for each in following)))",
+        "return list(results)",
+    ]
+    return _parts("import torch", [*loading, _STATE], calling)
 
 
 def _save_torchscript(route: TorchScript, model: nn.Module, inputs: Inputs, path: Path) -> None:

@@ -20,15 +20,12 @@ from conformance.harness.system.children import Child, start_child
 from conformance.harness.targets.requirement import call_requirement
 from conformance.harness.targets.routes.arrays import flat_results, to_array
 from conformance.harness.targets.routes.artifact import ArtifactRoute
-from conformance.harness.targets.routes.base import Dims, Inputs
-from conformance.harness.targets.routes.jit import TorchScript
+from conformance.harness.targets.routes.base import Dims, Inputs, Program
 from conformance.harness.targets.routes.onnx import OnnxTarget
 from conformance.harness.targets.subject import Subject
 from conformance.harness.usermodel.building import check_values, placed
 from conformance.harness.usermodel.cases import PREPARATIONS
 from conformance.harness.usermodel.dynamic import PreparedForSizes
-from conformance.harness.usermodel.eager_trace import in_eager
-from conformance.harness.usermodel.kept_state import python_state
 from conformance.harness.usermodel.model_files import WITH_A_FILE, write_files
 from conformance.harness.usermodel.other_sizes import SizeCheck
 from conformance.harness.usermodel.prepared import PreparedModel
@@ -48,7 +45,6 @@ def ship(case: Case, route: Target, folder: Path, save: bool) -> None:
         prepared = PREPARATIONS[case.name](given, case.generator)
         with ExitStack() as stack:
             if save:
-                _refuse_python_state(route, prepared)
                 target.target = _SavedFile(route, prepared, folder, stack)
             if not isinstance(prepared, PreparedForSizes):
                 return check_values(case, target, prepared)
@@ -56,19 +52,9 @@ def ship(case: Case, route: Target, folder: Path, save: bool) -> None:
             if isinstance(route, ArtifactRoute) and prepared.seen.has_rnn_operator:
                 with suppress(Exception):
                     route.export(duplicate(prepared.model).to(case.device), placed(case, prepared.example), ())
-            (folder / RANGE).write_text(SizeCheck(case, target, prepared).run(), "utf-8", "backslashreplace")
+            (folder / RANGE).write_text(SizeCheck(case, target, prepared, route).run(), "utf-8", "backslashreplace")
 
     call_requirement(case.but(requirement=requirement), Subject(route), vendor=False)
-
-
-def _refuse_python_state(route: Target, prepared: PreparedModel) -> None:
-    if isinstance(route, TorchScript) and route.method == "script":  # which does keep it
-        return
-    with in_eager():
-        names = python_state(prepared.model, prepared.example)
-    if names:
-        why = f"a file cannot keep {', '.join(names)}, which the model reads and changes in Python at every call"
-        raise failed(Kind.RAISED, Stage.EXPORT, f"{why}. Keep that in a buffer of one shape, or pass it in and out.")
 
 
 class _SavedFile(Target):
@@ -87,22 +73,25 @@ class _SavedFile(Target):
         """The file has the results that cannot be compared too."""
         given, results = self._prepared.given, self._prepared.results
         whole = flat_model(given, model.get_submodule("model"), results)
-        write_files(self._route, whole, inputs, dims, list(given.tensors), self._folder)
+        feeds_state = write_files(self._route, whole, inputs, dims, list(given.tensors), self._folder)
         stages.enter(Stage.LOWER)
         command = [sys.executable, "-P", str(_SERVER), str(self._folder.resolve() / SCRIPT)]
         server = self._stack.enter_context(start_child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         _answer(server)
 
-        def run(*tensors: Tensor) -> Any:
+        def ask(*tensors: Tensor) -> list[Any]:
             assert server.process.stdin
             pickle.dump(
                 [to_array(x) if isinstance(self._route, OnnxTarget) else x for x in tensors], server.process.stdin
             )
             server.process.stdin.flush()
-            named = dict(zip(results, _answer(server), strict=True))
+            return _answer(server)
+
+        def run(*tensors: Tensor) -> Any:
+            named = dict(zip(results, ask(*tensors), strict=True))
             return flat_results([named[path] for path in vars(model)["output_names"]])
 
-        return run
+        return Program(run, restart=ask if feeds_state else None)
 
 
 def _answer(server: Child) -> list[Any]:

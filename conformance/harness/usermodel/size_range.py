@@ -1,8 +1,10 @@
 """The sizes of a user's model that vary: which to try, by their bounds and guards, and where a file is right."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, repeat
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import count, pairwise, product, repeat
+from math import prod
 
 from conformance.harness.pytorch.size_guards import Axis, Guard
 from conformance.harness.targets.routes.base import Dims, Inputs, Size
@@ -10,6 +12,7 @@ from conformance.harness.targets.routes.base import Dims, Inputs, Size
 Point = Mapping[str, int]  # a value for each root
 LARGEST_SIZE, LARGEST_TENSOR, LEAST_GROWTH = 4096, 2**22, 4  # the limit that docs/models.md states
 _LONG = 300  # what is tried of a size that has neither a bound nor a guard above it
+_SAMPLES = 12
 _ENDLESS = 2**21  # a guard that holds up to here is taken for no bound
 
 
@@ -38,6 +41,7 @@ class SizeRange:
             (place, axis): Size.of(size) for place, axes in enumerate(dims) for axis, size in sorted(axes.items())
         }
         self.roots: dict[str, Root] = {}
+        self._growth = max(LEAST_GROWTH, LARGEST_TENSOR // max(largest, 1))
         for axis, size in reversed(self.sizes.items()):
             given = (self._shapes[axis[0]][axis[1]] - size.offset) // size.scale
             alike = [other for other in self.sizes.values() if other.root == size.root]
@@ -48,6 +52,13 @@ class SizeRange:
         self.roots = dict(sorted(self.roots.items(), key=lambda item: item[1].axis))
         self.example: Point = {name: root.given for name, root in self.roots.items()}
         self._flips: dict[tuple[Guard, str], list[int]] = {}
+
+    def around(self, point: Point) -> "SizeRange":
+        """The same range, as if the example had those sizes."""
+        moved = copy(self)
+        moved.example, moved._flips = point, {}
+        moved.roots = {name: replace(root, given=point[name]) for name, root in self.roots.items()}
+        return moved
 
     def point_of(self, inputs: Inputs) -> Point:
         lengths = {size: inputs[place].shape[axis] for (place, axis), size in self.sizes.items()}
@@ -73,12 +84,27 @@ class SizeRange:
             guard
             for guard in known
             if self.holds(guard, self.example)
-            and (any(self.flips(guard, name) for name in self.roots_of(guard)) or not self.holds(guard, self._least))
+            and (any(self.flips(guard, name) for name in self.roots_of(guard)) or self._corner_outside(guard))
         ]
 
     @property
     def _least(self) -> Point:
         return {name: root.low for name, root in self.roots.items()}
+
+    def _corner_outside(self, guard: Guard) -> Point | None:
+        """A guard on several sizes may hold for as long as only one of them moves."""
+        ends = {name: (self.roots[name].low, self.roots[name].high or LARGEST_SIZE) for name in self.roots_of(guard)}
+        corners = ({**self.example, **dict(zip(ends, values, strict=True))} for values in product(*ends.values()))
+        return next((corner for corner in corners if not self.holds(guard, corner)), None)
+
+    def _across(self, guard: Guard) -> list[Point]:
+        """Both sides of such a guard, on the way from the example to that corner."""
+        if any(self.flips(guard, name) for name in self.roots_of(guard)) or not (corner := self._corner_outside(guard)):
+            return []
+        steps = max(abs(corner[name] - n) for name, n in self.example.items())
+        way = ({name: n + (corner[name] - n) * at // steps for name, n in self.example.items()} for at in count())
+        sides = next(pair for pair in pairwise(way) if not self.holds(guard, pair[1]))
+        return [side for side in sides if prod(side.values()) <= self._growth * prod(self.example.values())]
 
     def flips(self, guard: Guard, name: str) -> list[int]:
         """The values of that root at which the guard says otherwise than one below, with the others as given."""
@@ -117,7 +143,7 @@ class SizeRange:
     def points(self, guards: Sequence[Guard]) -> list[Point]:
         """For each root: 1, its bounds, both sides of each guard, and a long one. Those within the guards lead."""
         found: list[Point] = [{**self.example, name: n} for name in self.roots for n in self._values(name, guards)]
-        found.append(self._least)
+        found += [self._least, *(point for guard in guards for point in self._across(guard))]
         distinct = [point for at, point in enumerate(found) if point not in (self.example, *found[:at])]
         return sorted(distinct, key=lambda point: (self.is_outside(point, guards), 1 in point.values()))
 
@@ -148,11 +174,14 @@ class SizeRange:
         """The range, for a person. A guard is no part of it if the results were right on its other side."""
         beyond = {g: [point for point in (*right, *refused) if not self.holds(g, point)] for g in guards}
         kept = [g for g in guards if not self.fixed_by(g) and not (beyond[g] and all(p in right for p in beyond[g]))]
-        parts, plain = [], set()
+        # A call that was refused with two sizes at 1 says nothing of the one, if the other is never right at 1.
+        ones = [{name for name, n in point.items() if n == 1} for point in refused if not self.is_outside(point, kept)]
+        never = {name for name in self.roots if all(point[name] != 1 for point in right)}
+        parts, plain, samples = [], set(), {}
         for name, root in self.roots.items():
             tried = [point[name] for point in (self.example, *right)]
             low, high = min(tried), root.high
-            if any(point[name] == 1 and not self.is_outside(point, kept) for point in refused):
+            if any(name in names and (name in never or not names & never) for names in ones):
                 low = min(n for n in (*tried, max(root.given, 2)) if n > 1)
             for guard in (guard for guard in kept if self.roots_of(guard) == [name]):
                 flips = self.flips(guard, name)
@@ -160,10 +189,19 @@ class SizeRange:
                 if len(below) <= 1 and len(above) <= 1:
                     low, high = max([low, *below]), min(filter(None, [high, *above]), default=None)
                     plain.add(guard)
+            samples[name] = [*range(low, low + _SAMPLES), max(tried)]
             first, last, longest = (n and self._length(root.axis, {name: n}) for n in (low, high, max(tried)))
             scale = self.sizes[root.axis].scale
             words = f"{self.label(root.axis)} from {first}" + (f" to {last}" if last else " up")
             words += f" in steps of {scale}" if scale > 1 else ""
             parts.append(words if last == longest else f"{words} (tried up to {longest})")
+        plain.update(guard for guard in kept if self._only_refuses_one(guard, samples))
         conditions = dict.fromkeys(guard.spelled(self.label) for guard in kept if guard not in plain)
         return ", ".join(parts) + (f", where {' and '.join(conditions)}" if conditions else "")
+
+    def _only_refuses_one(self, guard: Guard, samples: Mapping[str, Sequence[int]]) -> bool:
+        """As an operator's guards on its strides do, in many words. `samples` are of a range that leaves 1 out."""
+        names = self.roots_of(guard)
+        within = (dict(zip(names, values, strict=True)) for values in product(*map(samples.__getitem__, names)))
+        refuses_one = len(names) > 1 and not all(self.holds(guard, {**self.example, name: 1}) for name in names)
+        return refuses_one and all(self.holds(guard, {**self.example, **point}) for point in within)

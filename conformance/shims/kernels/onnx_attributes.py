@@ -1,15 +1,19 @@
 """What a model holds in its buffers and attributes, how a call changes that, and which of it a result depends on."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, is_dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
+
+from conformance.shims.mechanism.patching import attribute
 
 #: A module's own bookkeeping, and statistics, on which no result depends while they are being gathered.
 NO_STATE = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"}
@@ -98,7 +102,7 @@ class Snapshot:
         leaves, structure = self._held.get(slot) or pytree.tree_flatten(_ABSENT)
         return pytree.tree_unflatten([self._copies.get(id(leaf), leaf) for leaf in leaves], structure)
 
-    def _is_rebound(self, slot: Slot) -> bool:
+    def is_rebound(self, slot: Slot) -> bool:
         (old, structure), (new, now) = self._held.get(slot, ([], None)), pytree.tree_flatten(slot.read())
         plain = bool | int | float | str
         return structure != now or not all(
@@ -111,7 +115,7 @@ class Snapshot:
 
     def changed(self) -> list[Slot]:
         slots = _slots(self._model)
-        return [slot for slot in slots if self._is_rebound(slot) or any(map(self._is_written, self._held[slot][0]))]
+        return [slot for slot in slots if self.is_rebound(slot) or any(map(self._is_written, self._held[slot][0]))]
 
     def restore(self) -> None:
         for slot in self.changed():
@@ -119,8 +123,56 @@ class Snapshot:
             for leaf in leaves:
                 if id(leaf) in self._copies and self._is_written(leaf):
                     leaf.data.copy_(self._copies[id(leaf)])
-            if self._is_rebound(slot):
+            if self.is_rebound(slot):
                 slot.write(pytree.tree_unflatten(leaves, structure))
+
+
+def tracing_data(state: Callable[[], Iterable[Tensor]]) -> AbstractContextManager[None]:
+    """For a block in which a trace follows `.data`, by which older models detach a state or write to it."""
+    stock = vars(torch._C.TensorBase)["data"]
+
+    def is_state(tensor: Tensor) -> bool:
+        return any(tensor is each for each in state())
+
+    def get(tensor: Tensor) -> Tensor:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(("torch.", "conformance.shims.")):
+            return stock.__get__(tensor)
+        return tensor if is_state(tensor) else tensor.detach()
+
+    def put(tensor: Tensor, value: Tensor) -> None:
+        tensor.copy_(value) if is_state(tensor) else stock.__set__(tensor, value)
+
+    return attribute(Tensor, "data", property(get, put))
+
+
+class WriteOnly:
+    """Takes what a count of calls or a log takes, and raises for anything else."""
+
+    def __add__(self, other: object) -> Self:
+        return self
+
+    __radd__ = __sub__ = __add__
+
+    def append(self, item: object) -> None:
+        pass
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError
+
+
+def with_counts_hidden(before: list[Any], value: Any) -> Any:
+    """`value`, with a `WriteOnly` for each Python number that is not as in `before`, its leaves of a call ago.
+
+    None if there is no such number, or if it has other leaves now.
+    """
+    leaves, structure = pytree.tree_flatten(value)
+    moved = [isinstance(new, int | float) and repr(new) != repr(old) for old, new in zip(before, leaves, strict=False)]
+    if len(before) != len(leaves) or not any(moved):
+        return None
+    return pytree.tree_unflatten([WriteOnly() if hide else x for hide, x in zip(moved, leaves, strict=True)], structure)
 
 
 class Flow(TorchDispatchMode):

@@ -9,6 +9,7 @@ from torch.jit import ScriptModule
 from torch.onnx import OnnxExporterError
 
 from conformance.shims.kernels import onnx_guards, onnx_streaming, onnx_workarounds
+from conformance.shims.kernels.export_inputs import spelled_out
 from conformance.shims.kernels.onnx_opsets import OLDEST, TRANSLATED, lower_opset
 from conformance.shims.kernels.onnx_products import part_from_transposes
 from conformance.shims.kernels.onnx_refusals import refuse_unless
@@ -17,7 +18,7 @@ from conformance.shims.kernels.onnx_state import without_state
 
 def _from_module(stock: Callable[..., Any], model: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Any:
     """The exporter's program, and the bounds that were declared."""
-    shapes, stateless = options.get("dynamic_shapes"), None
+    shapes, stateless = spelled_out(model, args, kwargs, options.get("dynamic_shapes")), None
     try:
         with onnx_streaming.stopping_at_a_change(model):
             program = stock(model, args, kwargs, **options)

@@ -16,9 +16,12 @@ from weakref import WeakKeyDictionary
 import sympy
 import torch
 from torch._export.non_strict_utils import _flatten_dynamic_shapes
+from torch._guards import ShapeGuard
 from torch.export import ExportedProgram
+from torch.export.exported_program import _convert_guards_to_code
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, canonicalize_bool_expr
+from torch.utils import _pytree as pytree
 from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod
 
 from conformance.shims.mechanism.patching import attribute
@@ -84,6 +87,25 @@ def watching_branches() -> AbstractContextManager[None]:
     return attribute(ShapeEnv, "evaluate_sym_node", _evaluate(ShapeEnv.evaluate_sym_node))
 
 
+def guard_branches(program: ExportedProgram) -> None:
+    """Gives a guard to each branch that left none. A program that is made from this one shares them."""
+    sizes = [size for value in _inputs(program).values() for _, size in _sizes(value)]
+    if sizes and (seen := _seen.get(traced := sizes[0].shape_env)):
+        symbols, known = {each for size in sizes for each in size._expr.free_symbols}, _recorded(traced)
+        for branch in dict.fromkeys(seen.branches):
+            if branch not in known and branch.free_symbols <= symbols:
+                traced.guards.append(ShapeGuard(branch, traced._get_sloc(), False))
+        program._guards_code = _convert_guards_to_code(program.graph_module)
+
+
+def allows(program: ExportedProgram, others: Mapping[int, Any]) -> bool:
+    """Whether its guards allow these tensors in place of its example's, by whose ids they go."""
+    pairs = zip(pytree.tree_leaves(program.example_inputs), _inputs(program).values(), strict=True)
+    sizes = [(size, others[id(x)].shape[axis]) for x, value in pairs if id(x) in others for axis, size in _sizes(value)]
+    values, traced = {size.expr: sympy.Integer(n) for size, n in sizes}, sizes[0][0].shape_env
+    return all(traced.replace(guard.expr).xreplace(values) != sympy.false for guard in traced.guards)
+
+
 def _inputs(program: ExportedProgram) -> dict[str, Any]:
     """The fake value of each, by the name of its node."""
     nodes = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
@@ -119,10 +141,27 @@ def own_bounds(program: ExportedProgram) -> list[Any]:
     A loaded one has its guards as code alone. To run that on its fake inputs records them again.
     """
     values = list(_inputs(program).values())
-    if program._guards_code and not any(size.shape_env.guards for value in values for _, size in _sizes(value)):
-        getattr(program.module(), "_guards_fn", lambda *inputs: None)(*values)
+    sizes, found = [size for value in values for _, size in _sizes(value)], []
+    if program._guards_code and not any(size.shape_env.guards for size in sizes):
+        (check := getattr(program.module(), "_guards_fn", lambda *inputs: None))(*values)
+        found = [size.expr >= 2 for size in sizes if _refuses_one(check, values, size.expr)]
     ranges = program.range_constraints.items()
-    return [each for size, span in ranges for each in _within(size, span.lower if span.lower > 2 else 0, span.upper)]
+    return found + [
+        each for size, span in ranges for each in _within(size, span.lower if span.lower > 2 else 0, span.upper)
+    ]
+
+
+def _refuses_one(check: Callable[..., None], values: list[Any], size: Any) -> bool:
+    """Fake inputs do not show that, since their sizes are taken for at least 2."""
+
+    def plain(n: Any) -> Any:
+        return (1 if n.node.expr == size else n.node.hint) if isinstance(n, torch.SymInt) else n
+
+    try:
+        check(*(torch.empty([*map(plain, x.shape)], device="meta") if torch.is_tensor(x) else plain(x) for x in values))
+    except AssertionError:
+        return True
+    return False
 
 
 def _is_about_layout(guard: Any) -> bool:

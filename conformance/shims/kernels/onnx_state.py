@@ -17,7 +17,16 @@ from torch import Tensor, nn
 from torch.onnx import OnnxExporterError
 from torch.utils import _pytree as pytree
 
-from conformance.shims.kernels.onnx_attributes import Flow, Slot, Snapshot, cloned, same_values, tensors_in
+from conformance.shims.kernels.onnx_attributes import (
+    Flow,
+    Slot,
+    Snapshot,
+    cloned,
+    same_values,
+    tensors_in,
+    tracing_data,
+    with_counts_hidden,
+)
 
 METADATA, NEXT = "rnn_conformance.state", "_next"
 _INPUT, _MOST_STARTS = "input", 64
@@ -57,11 +66,14 @@ class Stateless(nn.Module):
         return tensors_in([each.start for each in self.kept])
 
     def forward(self, given: Any, state: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:
-        before, copies = Snapshot(self.model, values=False), iter(cloned(state))
+        before, copies = Snapshot(self.model, values=False), cloned(state)
         try:
-            for each in self.kept:
-                each.slot.write(pytree.tree_map(lambda _: next(copies), each.start))
-            return self.call(self.model, given), cloned(tensors_in([each.slot.read() for each in self.kept]))
+            starts = pytree.tree_unflatten(copies, pytree.tree_structure([each.start for each in self.kept]))
+            for each, start in zip(self.kept, starts, strict=True):
+                each.slot.write(start)
+            with tracing_data(lambda: copies):
+                results = self.call(self.model, given)
+            return results, cloned(tensors_in([each.slot.read() for each in self.kept]))
         finally:
             before.restore()
 
@@ -142,6 +154,24 @@ def _followed(model: nn.Module, call: Call, given: Any, slots: list[Slot]) -> tu
     return kept, constants
 
 
+def _refuse_counters(model: nn.Module, call: Call, given: Any, slots: list[Slot]) -> None:
+    """A few calls need not show that one is read: it may reset the state at its hundredth step."""
+    for slot in slots:
+        leaves = pytree.tree_leaves(slot.read())
+        if isinstance(slot.owner, torch.jit.ScriptModule) or len(tensors_in(leaves)) == len(leaves):
+            continue
+        with rehearsal(model):
+            call(model, cloned(given))
+            before = pytree.tree_leaves(slot.read())
+            call(model, cloned(given))
+            if (hidden := with_counts_hidden(before, slot.read())) is not None:
+                slot.write(hidden)
+                try:
+                    call(model, cloned(given))
+                except Exception:
+                    raise refusal([slot.path], "it is a Python number") from None
+
+
 def _starts(kept: list[Kept], constants: list[Tensor]) -> Iterator[list[Kept]]:
     """Zeros first."""
     leaves, structure = pytree.tree_flatten([each.start for each in kept])
@@ -198,6 +228,7 @@ def without_state(model: nn.Module, call: Call, given: Any, slots: list[Slot]) -
     paths = [slot.path for slot in slots]
     try:
         kept, constants = _followed(model, call, given, slots)
+        _refuse_counters(model, call, given, slots)
         streams = _streams(model, call, given)
         for started in _starts(kept, constants):
             stateless = Stateless(model, call, started)

@@ -11,7 +11,7 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
-from conformance.shims.kernels.onnx_attributes import NO_STATE, Slot, Snapshot, cloned, tensors_in
+from conformance.shims.kernels.onnx_attributes import NO_STATE, Slot, Snapshot, cloned, tensors_in, tracing_data
 from conformance.shims.kernels.onnx_state import METADATA, NEXT, Stateless, refusal, rehearsal, without_state
 
 _IS_STATE = "rnn_conformance.is_state"
@@ -38,7 +38,11 @@ def stopping_at_a_change(model: nn.Module) -> Iterator[None]:
             last.restore()
             raise Changed(slots)
 
-    with model.register_forward_pre_hook(before), model.register_forward_hook(after, always_call=True):
+    with (
+        model.register_forward_pre_hook(before),
+        model.register_forward_hook(after, always_call=True),
+        tracing_data(model.buffers),
+    ):
         yield
 
 

@@ -14,6 +14,7 @@ from conformance.harness.targets.routes.graphs import Graph
 Inputs = tuple[Tensor, ...]
 # For each input, the axes whose size will vary. Axes with the same name have the same size.
 Dims = Sequence[Mapping[int, str]]
+STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/onnx.md and docs/models.md have the formats
 
 
 class Size(str):
@@ -55,6 +56,7 @@ class Program:
     missing_evidence: Callable[[], str | None] = lambda: None  # asked at the end: why this is no proof of a capture
     may_break: bool = False  # whether the case lets the RNN run in eager, between compiled graphs
     only_the_rnn: bool = False  # whether the route itself leaves the rest of the model to PyTorch
+    restart: Callable[[], object] | None = None  # starts a new stream, if the route feeds a state back
 
     def __call__(self, *inputs: Tensor) -> Any:
         return self.run(*inputs)

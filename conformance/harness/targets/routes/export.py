@@ -1,10 +1,12 @@
 """Targets that start from `torch.export`."""
 
 import io
+import json
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,11 +17,12 @@ from torch import Tensor, nn
 from conformance.harness.core.adapter import EXPORT_NEEDS, Run, checked_run
 from conformance.harness.core.failure import stages
 from conformance.harness.core.needs import Need
+from conformance.harness.core.values import leaves
 from conformance.harness.core.verdicts import Stage
 from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.arrays import flat_results
 from conformance.harness.targets.routes.artifact import ArtifactRoute
-from conformance.harness.targets.routes.base import Dims, Inputs, Program, Size
+from conformance.harness.targets.routes.base import STATE, Dims, Inputs, Program, Size
 from conformance.harness.targets.routes.forms import handovers
 from conformance.harness.targets.routes.graphs import from_program
 
@@ -49,6 +52,37 @@ class Exported:
     program: Any
     example: Inputs
 
+    @cached_property
+    def state(self) -> dict[str, tuple[Tensor, list[Any]]]:
+        """The inputs after the example's, whose next values follow the results. Each has a first value and a shape.
+
+        A size in that shape may be the place and the axis of the input that has it.
+        """
+        described = json.loads(self.program.graph_module.meta.get("custom", {}).get(STATE, "{}"))
+        last = self.program.graph.find_nodes(op="placeholder")[-len(described) :]
+        traced = (node.meta["val"] for node in last)
+        return {
+            name: (torch.tensor(each["start"], dtype=value.dtype, device=value.device), each["shape"])
+            for (name, each), value in zip(described.items(), traced, strict=False)
+        }
+
+    def first_state(self, inputs: Inputs) -> list[Tensor]:
+        return [
+            start.expand([n if isinstance(n, int) else inputs[n[0]].shape[n[1]] for n in shape]).contiguous()
+            for start, shape in self.state.values()
+        ]
+
+    def streamed(self, program: Program) -> Program:
+        """Takes and gives the model's own tensors. Each call is fed the state that the last one gave."""
+        state: list[Tensor] = []
+
+        def call(*tensors: Tensor) -> Any:
+            results = leaves(program(*tensors, *(state or self.first_state(tensors))))
+            state[:] = [each.detach().clone() for each in results[-len(self.state) :]]
+            return flat_results(results[: -len(self.state)])
+
+        return replace(program, run=call, restart=state.clear) if self.state else program
+
 
 class ExportRoute(ArtifactRoute[Exported]):
     """Export, check that the program holds the RNN, then `lower` it."""
@@ -70,7 +104,8 @@ class ExportRoute(ArtifactRoute[Exported]):
         graph = from_program(artifact.program)
         handovers.note(graph.handed())
         stages.enter(Stage.LOWER)
-        program = self.lower(artifact.program, artifact.example)
+        example = *artifact.example, *artifact.first_state(artifact.example)
+        program = artifact.streamed(self.lower(artifact.program, example))
         if not graph.captured:
             program.missing_evidence = lambda: "the exported program holds no RNN operator"
         return program

@@ -24,12 +24,11 @@ from conformance.harness.core.verdicts import Stage
 from conformance.harness.pytorch import compat
 from conformance.harness.targets.routes.arrays import flat_results, to_array
 from conformance.harness.targets.routes.artifact import ArtifactRoute
-from conformance.harness.targets.routes.base import Dims, Inputs, Program
+from conformance.harness.targets.routes.base import STATE, Dims, Inputs, Program
 from conformance.harness.targets.routes.export import dynamic_shapes
 from conformance.harness.targets.routes.graphs import from_onnx
 
 _CUDA = "CUDAExecutionProvider"
-STATE = "rnn_conformance.state"  # the key in a file's metadata; docs/onnx.md has the format
 
 
 @dataclass
@@ -82,7 +81,7 @@ class OnnxFile:
             for name, (start, shape) in self._starts.items()
         ]
 
-    def streamed(self, run: Run) -> Run:
+    def streamed(self, run: Run) -> Program:
         """Takes and gives the model's own tensors. Each call is fed the state that the last one gave."""
         state: list[Any] = []
 
@@ -93,7 +92,7 @@ class OnnxFile:
                 del results[-len(self.state) :]
             return flat_results(results)
 
-        return call
+        return Program(call, restart=state.clear if self.state else None)
 
 
 class OnnxTarget(ArtifactRoute[OnnxFile]):
@@ -130,7 +129,7 @@ class OnnxTarget(ArtifactRoute[OnnxFile]):
     def load(self, artifact: OnnxFile, runtime: Callable[..., Run] | None = None) -> Program:
         stages.enter(Stage.LOWER)
         run = load_file(runtime or self.runtime, artifact.path, self.options, lambda: artifact.feeds(artifact.example))
-        return Program(
+        return replace(
             artifact.streamed(run),
             graph=artifact.graph,
             missing_evidence=lambda: None if artifact.graph.computes else "the file holds no RNN",
