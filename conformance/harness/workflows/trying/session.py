@@ -52,7 +52,7 @@ def _try(settings: Settings, save: bool, count: int, console: Console, record: P
             stock, shimmed = _recorders(settings, scheduler)
             record.unlink(missing_ok=True)
             _run(stock, shimmed, scheduler, console)
-            run = partial(_answers, scheduler, console)
+            run = partial(_answers, scheduler, console, set())
             searches = _searches(stock, shimmed)
             folders = folder_names(searches)
             advice = in_rounds({name: advise(searches[name], scratch / folders[name], save) for name in searches}, run)
@@ -132,11 +132,14 @@ def _run(stock: RunRecorder, shimmed: RunRecorder, scheduler: Scheduler, console
         raise HarnessError(problems[0])
 
 
-def _answers(scheduler: Scheduler, console: Console, jobs: Sequence[Job]) -> Results:
+def _answers(scheduler: Scheduler, console: Console, said: set[tuple[str, str]], jobs: Sequence[Job]) -> Results:
+    """Each kind of work on a target is announced once, however many rounds it takes."""
     doing = [_DOING.get(job.task.do if job.model else "", "Looking for the cause") for job in jobs]
     for words in dict.fromkeys(doing):
         targets = dict.fromkeys(job.target for job, own in zip(jobs, doing, strict=True) if own == words)
-        console.print(printable(f"{words} on {', '.join(targets)}"))
+        if new := [target for target in targets if (words, target) not in said]:
+            said.update((words, target) for target in new)
+            console.print(printable(f"{words} on {', '.join(new)}"))
     ended = {id(job): result for job, result in scheduler.stream(jobs)}
     return [result if isinstance(result := ended[id(job)], Result) else None for job in jobs]
 
