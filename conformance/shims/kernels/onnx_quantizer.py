@@ -13,7 +13,7 @@ _WEIGHTS, _ROWS = [1, 2], 1
 
 
 def _entries(registry: Any) -> AbstractContextManager[None]:
-    class StoredWeights(registry.QuantOperatorBase):  # type: ignore[misc]
+    class StoredWeights(registry.QuantOperatorBase):
         def quantize(self) -> None:
             quantizer, node = self.quantizer, self.node
             for place in _WEIGHTS:

@@ -45,8 +45,9 @@ def input_sizes(program: ExportedProgram) -> dict[Any, tuple[int, int]]:
 
 def dynamic_sizes(value: Any) -> dict[int, Any]:
     """The formulas of a traced tensor's, by axis."""
-    sizes = enumerate(value.shape if isinstance(value, Tensor) else ())
-    return {axis: size.node.expr for axis, size in sizes if not isinstance(size, int) and size.node.expr.free_symbols}
+    sizes: Any = value.shape if isinstance(value, Tensor) else ()
+    formulas = {axis: size.node.expr for axis, size in enumerate(sizes) if not isinstance(size, int)}
+    return {axis: formula for axis, formula in formulas.items() if formula.free_symbols}
 
 
 def export_with_state(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch._dynamo import variables
@@ -34,7 +34,8 @@ class StandIn(VariableTracker):
     model: Model
     values: Iterator[Value] | None = None
 
-    def leave(self, *arguments: Any, **options: Any) -> NoReturn:
+    def leave(self, *arguments: Any, **options: Any) -> Any:
+        """Dynamo's tracer raises, to trace the frame afresh."""
         self.tracer.leave(self.place, Left(misuse(self.model)))
 
     def python_type(self) -> type:
