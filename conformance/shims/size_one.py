@@ -81,6 +81,9 @@ shim = Shim(
     name="size-one",
     fault="an exported program takes the wrong branch at a size of 1, and an example's size of 1 cannot be dynamic",
     patch=patch,
-    claims=[Claim("rnn/sizes/{branch-single,example-of-one}-*", ["export", "export-strict", "export-core"])],
+    claims=[
+        Claim("rnn/sizes/branch-single-*", ["export", "export-strict", "export-core"]),
+        Claim("rnn/sizes/example-of-one-*", ["export", "export-strict", "export-core", "aoti"]),
+    ],
     has_fault=has_fault,
 )
