@@ -261,9 +261,9 @@ def _is_sequence(thing: Any) -> bool:
     return type(thing) in (ListStandIn, TupleStandIn)
 
 
-def _node_type(stock: Any, thing: Any) -> Any:
-    """As a leaf, a stand-in would be passed over by `tree_map_only` and the like."""
-    return thing.__class__ if _is_sequence(thing) else stock(thing)
+def _node_type(stock: Any) -> Any:
+    """As a leaf, a stand-in would be passed over by `tree_map_only` and the like. In a `cond`, Dynamo traces this."""
+    return lambda thing: thing.__class__ if _is_sequence(thing) else stock(thing)
 
 
 @contextmanager
@@ -279,7 +279,7 @@ def _rolling(model: nn.Module) -> Iterator[None]:
             tracer = ExportTracer(model, proxy_tensor.get_proxy_mode().tracer, shape_env)  # type: ignore[union-attr]
             handler = _torch_function(tracer, _NonStrictTorchFunctionHandler.__torch_function__)
             stack.enter_context(attribute(_NonStrictTorchFunctionHandler, "__torch_function__", handler))
-            stack.enter_context(attribute(pytree, "_get_node_type", partial(_node_type, pytree._get_node_type)))
+            stack.enter_context(attribute(pytree, "_get_node_type", _node_type(pytree._get_node_type)))
             stack.enter_context(shadows.shadowed(tracer, model))
 
     def end(_: nn.Module, arguments: Any, results: Any) -> Any:
