@@ -31,7 +31,7 @@ def rsl_rl():
     """Streaming: one step a call, with the state in an attribute."""
     from rsl_rl.modules.rnn import RNN
 
-    return RNN(6, 8, type="gru"), (torch.randn(3, 6),)
+    return RNN(6, 8, type="gru"), (torch.randn(3, 6),), ({0: DYNAMIC},)
 
 
 def demucs():
