@@ -207,3 +207,17 @@ def with_a_table():
         return self.rnn(steps + self.table[: steps.shape[0]])[0]
 
     return with_length(forward, rnn=nn.GRU(4, 5), table=x(20, 1, 4))
+
+
+class Summing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.total = nn.GRU(4, 5), torch.zeros(())
+
+    def forward(self, steps):
+        self.total = self.total + steps.sum()
+        return self.rnn(steps)[0] + self.total
+
+
+def scripted():
+    return torch.jit.script(Summing()), (x(),)

@@ -87,8 +87,11 @@ def test_a_range_is_tried_up_to_the_models_own_limit(tmp_path):
     assert (tmp_path / RANGE).read_text().endswith("(tried up to 20)")
 
 
-def test_a_note_names_the_state():
-    assert "a state between calls in state," in examine(model("streaming"), 0).notes[0]
+@pytest.mark.parametrize(
+    ("name", "state"), [("streaming", "state"), pytest.param("scripted", "total", marks=WITH_TORCHSCRIPT)]
+)
+def test_a_note_names_the_state(name, state):
+    assert f"a state between calls in {state}," in "".join(examine(model(name), 0).notes)
 
 
 @pytest.mark.parametrize("name", ["../../up", "/root", "", "A", "a"])

@@ -15,7 +15,7 @@ from conformance.harness.core.values import contents
 from conformance.harness.pytorch.tensors import copies
 from conformance.harness.targets.routes.base import Inputs
 from conformance.harness.usermodel.nesting import branches
-from conformance.shims.kernels.onnx_attributes import WriteOnly, tensors_in, with_counts_hidden
+from conformance.shims.kernels.onnx_attributes import WriteOnly, attributes_of, tensors_in, with_counts_hidden
 
 _PYTORCHS = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"}
 _DEEPEST = 4  # containers in an attribute may hold themselves
@@ -34,7 +34,8 @@ def python_state(model: nn.Module, inputs: Inputs) -> list[str]:
     """
     _changed_by_a_call(model := duplicate(model), inputs)
     changing = _changed_by_a_call(model, inputs, values=False)
-    return [path for path in changing if _is_read(duplicate(model), path, inputs)]
+    in_python = [path for path in changing if not isinstance(_places(model)[path][0], torch.jit.ScriptModule)]
+    return [path for path in in_python if _is_read(duplicate(model), path, inputs)]
 
 
 def held_in(model: nn.Module, paths: Collection[str]) -> list[Tensor]:
@@ -46,7 +47,7 @@ def _places(model: nn.Module) -> Places:
     return {
         f"{path}.{name}".removeprefix("model."): (module, name)
         for path, module in model.named_modules()
-        for name in [*vars(module), *dict(module.named_buffers(recurse=False))]
+        for name in attributes_of(module)
         if path and name not in _PYTORCHS
     }
 

@@ -66,14 +66,17 @@ def _is_record(value: Any) -> bool:
     return holds_tensor or is_dataclass(value) or isinstance(value, SimpleNamespace)
 
 
+def attributes_of(module: nn.Module) -> dict[str, Any]:
+    """With its buffers. A scripted module has them in C++."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return {**vars(module), **module._buffers}
+    held = dict(torch._C._jit_debug_module_iterators(module._c)["named_attributes"])  # type: ignore[attr-defined]
+    return {name: value for name, value in held.items() if name not in module._modules}
+
+
 def _slots(model: nn.Module) -> Iterator[Slot]:
     for prefix, module in model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule):
-            held = dict(torch._C._jit_debug_module_iterators(module._c)["named_attributes"])  # type: ignore[attr-defined]
-            held = {name: value for name, value in held.items() if name not in module._modules}
-        else:
-            held = {**vars(module), **module._buffers}
-        for name, value in held.items():
+        for name, value in attributes_of(module).items():
             if name not in NO_STATE:
                 yield (slot := Slot(f"{prefix}.{name}".lstrip("."), module))
                 if _is_record(value):
