@@ -19,7 +19,6 @@ import torch
 from torch import Tensor, nn
 from torch._C import DispatchKey
 from torch._decomp import decompositions
-from torch._guards import CompileContext
 from torch._higher_order_ops.scan import scan_op
 from torch._inductor.virtualized import V
 from torch.export import ExportedProgram
@@ -38,6 +37,7 @@ from conformance.shims.kernels.tracing import (
     check_sizes,
     graph_leaves_the_process,
     in_foreign_back_end,
+    in_torch_compile,
     is_exported,
     may_be_fixed,
     needs_gradient,
@@ -77,9 +77,8 @@ def _only_infers(x: Tensor, hx: Any, params: Sequence[Tensor], *options: Any) ->
     """Whether `traced_inference` serves. Eager's kernel would round half types at each step."""
     _, _, dropout, train, _, _ = options
     tensors = [x, *([hx] if isinstance(hx, Tensor) else hx), *params]
-    compiled = CompileContext.current_compile_id() is not None and not torch.compiler.is_exporting()
     return (
-        compiled
+        in_torch_compile()
         and not (needs_gradient(tensors) or (train and dropout) or autocast_dtype(x))
         and x.dtype in (torch.float32, torch.float64)
         and all(tensor.is_cpu and tensor.dtype == x.dtype for tensor in tensors)

@@ -57,13 +57,14 @@ def check_sizes(x: Tensor, state: Sequence[Tensor]) -> None:
         torch._check(part.shape[0] == x.shape[1], lambda: "The hidden state's batch size is not the input's")
 
 
-def graph_leaves_the_process() -> bool:
-    """Whether the graph being recorded may be saved, and so must hold PyTorch's own operators alone.
+def in_torch_compile() -> bool:
+    """It traces under the id of a Dynamo frame. So does a strict export, and any export in newer torches."""
+    return CompileContext.current_compile_id() is not None and not torch.compiler.is_exporting()
 
-    That is every graph but those of `torch.compile`, which alone traces under the id of a Dynamo frame.
-    """
-    recording = get_proxy_mode() is not None and active_fake_mode() is not None
-    return recording and CompileContext.current_compile_id() is None
+
+def graph_leaves_the_process() -> bool:
+    """Whether the graph being recorded may be saved, and so must hold PyTorch's own operators alone."""
+    return get_proxy_mode() is not None and active_fake_mode() is not None and not in_torch_compile()
 
 
 def is_exported(tensor: Tensor) -> bool:
@@ -75,7 +76,7 @@ def is_exported(tensor: Tensor) -> bool:
 
 def as_no_view(view: Tensor) -> Tensor:
     """For `torch.compile`, a result with the same strides and memory of its own."""
-    return view.clone() if CompileContext.current_compile_id() is not None else view
+    return view.clone() if in_torch_compile() else view
 
 
 def _back_end() -> str | None:
