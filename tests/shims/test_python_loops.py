@@ -94,6 +94,16 @@ def test_a_decomposed_loop_may_make_one_turn(name):
     assert_same(program.module(), model, torch.randn(2, 3, 3))
 
 
+@pytest.mark.parametrize("end", ["h = h + len(outputs)", "break"])
+@pytest.mark.parametrize("header", ["t in range(0, len(x), 4)", "_, t in enumerate(reversed(range(0, len(x), 4)))"])
+def test_a_loop_that_is_left_fixes_the_length_and_not_only_its_number_of_turns(header, end):
+    """A guard on the turns would be lost in an ONNX file."""
+    body = f"    outputs = []\n    for {header}:\n        outputs.append(h := h + x[t])\n        {end}\n    return h"
+    exec(f"def program(m, x, h):\n{body}", space := {})
+    with pytest.raises(Exception, match="python-loops cannot roll"):
+        built("export", Looping(space["program"]), torch.randn(7, 4, 3))
+
+
 def test_a_loop_that_is_left_has_each_effect_once():
     with pytest.raises(Exception, match="python-loops cannot roll"):
         built("export", Looping(TRAPS["effect_on_a_global"][0]), torch.randn(5, 4, 3))

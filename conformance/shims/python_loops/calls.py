@@ -82,7 +82,7 @@ class Calls:
         if not (whole and type(step) is int and step and any(map(self.tracer.takes, (start, stop)))):
             return NotImplemented
         length = self.tracer.call(_count, start, stop, step)
-        return Steps(length, lambda index: self.tracer.call(_nth, start, step, index), range)
+        return Steps(length, lambda index: self.tracer.call(_nth, start, step, index), range, sizes=(start, stop))
 
     def reversed(self, source: Any) -> Any:
         if self.tracer.is_tensor(source):  # a copy, in eager too
@@ -92,15 +92,21 @@ class Calls:
         if not (steps := self.steps(source)) or steps.kind not in (range, list, tuple):
             return NotImplemented
         rows = (lambda: source.copied(flipped)) if isinstance(source, Rows) else None
-        return Steps(
-            steps.length, lambda index: steps.at(self.tracer.call(_from_end, steps.length, index)), reversed, rows=rows
-        )
+
+        def at(index: Value) -> Value:
+            return steps.at(self.tracer.call(_from_end, steps.length, index))
+
+        return Steps(steps.length, at, reversed, rows=rows, sizes=steps.sizes)
 
     def enumerate(self, iterable: Any, start: Value = 0) -> Any:
         if not (steps := self.steps(iterable)):
             return NotImplemented
         steps.used = steps.kind is not range
-        return Steps(steps.length, lambda index: (self.tracer.call(_nth, start, 1, index), steps.at(index)), enumerate)
+
+        def at(index: Value) -> Value:
+            return self.tracer.call(_nth, start, 1, index), steps.at(index)
+
+        return Steps(steps.length, at, enumerate, sizes=steps.sizes)
 
     def zip(self, *sources: Any, strict: bool = False) -> Any:
         parts = [steps for steps in map(self.steps, sources) if steps]
@@ -115,7 +121,8 @@ class Calls:
             if not statically_known_true(length >= self.tracer.example(shortest)):
                 shorter = statically_known_true(length <= self.tracer.example(shortest))
                 shortest = part.length if shorter else self.tracer.call(torch.sym_min, shortest, part.length)
-        return Steps(shortest, lambda index: tuple(part.at(index) for part in parts), zip)
+        sizes = tuple(size for part in parts for size in (*part.sizes, part.length))
+        return Steps(shortest, lambda index: tuple(part.at(index) for part in parts), zip, sizes=sizes)
 
     def unbind(self, input: Value, dim: Any = 0, keepdim: bool = False) -> Any:
         x = self.tracer.example(input)

@@ -110,8 +110,9 @@ def describe(effects: Any, thing: Any) -> tuple[Any, Parts]:
         }
     parts += [("" if name == "items" else f".{name}", _unwrapped(each)) for name, each in fields.items()]
     value = getattr(thing, "value", getattr(thing, "fn", None))
-    if isinstance(thing.mutation_type, AttributeMutationNew) or isinstance(value, torch.nn.Module | VariableTracker):
-        value = None  # The parts say all.
+    is_blank = isinstance(thing.mutation_type, AttributeMutationNew) and not getattr(value, "__dict__", None)
+    if is_blank or isinstance(value, torch.nn.Module | VariableTracker):
+        value = None  # The parts say all. Not so for an enum's member, which Dynamo may take for new.
     return (type(thing), thing.source, id(value)), parts
 
 

@@ -21,7 +21,7 @@ from conformance.shims.python_loops import bytecode, calls
 from conformance.shims.python_loops.calls import Calls
 from conformance.shims.python_loops.dynamo_objects import TRACED, StandIn, describe, roots
 from conformance.shims.python_loops.rolling import turns
-from conformance.shims.python_loops.sequences import Gathering, Model
+from conformance.shims.python_loops.sequences import Gathering, Model, Steps
 from conformance.shims.python_loops.state import State
 from conformance.shims.python_loops.tracer import (
     ENDS_EARLY,
@@ -109,7 +109,7 @@ class DynamoTracer(Tracer):
         self.log.clear()
         raise exc.RestartAnalysis(restart_reason=f"python-loops: {reason}")
 
-    def abandon(self, place: Place, count: SymInt) -> None:
+    def abandon(self, place: Place, steps: Steps) -> None:
         self.abandoned.append(place)
 
     def finish(self) -> None:

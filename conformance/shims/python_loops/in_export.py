@@ -23,7 +23,7 @@ from conformance.shims.mechanism.patching import attribute, together
 from conformance.shims.python_loops import bytecode, calls, indexing, python_objects, shadows
 from conformance.shims.python_loops.calls import Calls
 from conformance.shims.python_loops.rolling import turns
-from conformance.shims.python_loops.sequences import Gathering, Model, Rows, misuse
+from conformance.shims.python_loops.sequences import Gathering, Model, Rows, Steps, misuse
 from conformance.shims.python_loops.stand_ins import (
     Core,
     ListStandIn,
@@ -151,9 +151,9 @@ class ExportTracer(Tracer):
     def leave(self, place: Place, reason: Left) -> None:
         note(place, reason)
 
-    def abandon(self, place: Place, count: SymInt) -> None:
+    def abandon(self, place: Place, steps: Steps) -> None:
         note(place, Left(ENDS_EARLY))
-        int(count)
+        steps.fixed_length()
 
     def attempt(self, name: str | None, arguments: Any, options: dict[str, Any], stock: Callable[..., Any]) -> Any:
         """A call that may make or use a stand-in."""
@@ -191,7 +191,8 @@ class ExportTracer(Tracer):
                 note(model.place if isinstance(model, Rows) else _place(_users_frame()), Left(misuse(model)))
                 if getattr(model, "used", False):
                     self.refuse(_place(_users_frame()), Left("an earlier loop has taken from its iterator"))
-                items = [model.at(at) for at in range(model.length)]
+                length = model.fixed_length() if isinstance(model, Steps) else model.length
+                items = [model.at(at) for at in range(length)]
             if isinstance(stand_in, list):
                 set_class(stand_in, list)
                 stand_in[:] = items

@@ -54,12 +54,12 @@ def turns(tracer: Tracer, place: Place, steps: Steps, look: Callable[[], State])
                 finally:
                     turn.keep_unless_rolled()
     except GeneratorExit:
-        tracer.abandon(place, count)
+        tracer.abandon(place, steps)
         raise
     finally:
         tracer.running.remove(place)
     tracer.leave(place, reason)
-    yield from map(steps.at, range(done, count))
+    yield from map(steps.at, range(done, steps.fixed_length()))
 
 
 class _Turn:

@@ -27,6 +27,11 @@ class Steps:
     kind: type
     used: bool = False
     rows: Callable[[], "Rows"] | None = None  # the same items as a list
+    sizes: tuple[Value, ...] = ()  # from which the length was computed
+
+    def fixed_length(self) -> int:
+        """In real Python. Python's own loop fixes those sizes, and an ONNX file would lose a guard on the length."""
+        return [int(each) for each in (*self.sizes, self.length)][-1]
 
 
 @dataclass

@@ -134,7 +134,7 @@ class Tracer(ABC):
         """Either has the program traced afresh without rolling this loop, or returns for the loop to go on."""
 
     @abstractmethod
-    def abandon(self, place: Place, count: SymInt) -> None:
+    def abandon(self, place: Place, steps: Any) -> None:
         """The program has left the loop before its end. This must not raise."""
 
     def takes(self, size: Value) -> bool:

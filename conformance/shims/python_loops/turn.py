@@ -21,6 +21,7 @@ from conformance.shims.python_loops.index import Index
 from conformance.shims.python_loops.tracer import Left, args
 
 aten = torch.ops.aten
+_NO_DECOMPOSITIONS: dict[Any, Any] = {}  # Given no table at all, newer torches drop `detach`.
 _SWITCHES = (
     "grad_enabled",
     "autocast",
@@ -100,7 +101,7 @@ def lower(
     with _apart_from_the_trace(), detect_fake_mode(examples):  # type: ignore[union-attr]
         blanks = [fresh(at, x) for at, x in enumerate(examples)]
         try:
-            module = make_fx(dispatch_functionalize(turn, FunctionalTensorMode()))(*blanks)
+            module = make_fx(dispatch_functionalize(turn, FunctionalTensorMode()), _NO_DECOMPOSITIONS)(*blanks)
         except (RuntimeError, AssertionError) as error:
             raise Left(f"one turn cannot be traced alone ({str(error).splitlines()[0]})") from error
     _simplify(module.graph, index)
