@@ -154,6 +154,7 @@ def test_a_packed_input_compiles_and_its_export_is_refused_with_the_cause():
     assert_same(model(*inputs), wanted)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript compiler")
 def test_torchscript_is_as_before():
     model, x, file = quantized(Tagger()), tokens(), io.BytesIO()
     torch.jit.save(torch.jit.script(model), file)
