@@ -47,6 +47,7 @@ QUICK = {
     ("counter_in_an_enum", "dynamo"),
     ("view_written_after_a_graph_break", "dynamo"),
     ("loop_up_to_the_index", "export"),
+    ("shared_only_in_the_first_turns", "export"),
 }
 
 

@@ -391,6 +391,16 @@ def view_written_after_a_graph_break(m, x, h):
     return h + 1
 
 
+@trap("written in place")
+def shared_only_in_the_first_turns(m, x, h):
+    outputs = []
+    for t in range(len(x)):
+        outputs.append(h := m.step(x[t], h))
+        h = h + 1 if t > 1 else h
+    h.mul_(2)
+    return torch.stack(outputs)
+
+
 @trap("its index decides")
 def loop_up_to_the_index(m, x, h):
     for t in range(len(x)):

@@ -171,9 +171,12 @@ class _Turn:
     def roll(self, count: Value) -> None:
         tracer, example = self.tracer, self.tracer.example
         finals = [example(new) for _, new in self.carried]
-        sharing = [
-            x for x in finals if sum(memory(x) == memory(each) for each in self.tensors[: -len(self.lists) or None]) > 1
-        ]
+        sharing = [x for x in finals if _is_shared(x, self.tensors[: -len(self.lists) or None])]
+        # If the scan makes no turn, its results are what it was given.
+        before, after = self.states
+        given = [each.example for each in before.traced.values() if isinstance(each.example, Tensor)]
+        given += [example(item) for each in self.lists for item in each.earlier]
+        idle = {id(example(new)): example(old) for old, new in self.carried if _is_shared(example(old), given)}
         for node in reversed([self.head, *self.nodes]):
             tracer.graph.erase_node(node)
         tracer.forget_turn()
@@ -186,8 +189,8 @@ class _Turn:
             sources += [example(new[id(x)]) for x in finals if any(memory(x) == memory(item) for item in sources)]
             tensor = tracer.call(_all_rows, rows, scan.first, 0 in each.ends, *each.earlier)
             tracer.disguise(each.held, Rows(tracer, self.place, tensor, list, tracer.unwritten(sources)))
-        tracer.require(self.place, tracer.unwritten([*sharing, *(example(new[id(x)]) for x in sharing)]))
-        before, after = self.states
+        ends = (example(new[key]) for key in (*map(id, sharing), *idle))
+        tracer.require(self.place, tracer.unwritten([*sharing, *idle.values(), *ends]))
         for path, held in after.traced.items():
             tracer.redirect(held.value, new.get(id(held.example), before.traced[path].value))
 
@@ -197,6 +200,11 @@ class _Turn:
         self.index.keep_turn()
         for member in (member for each in self.lists for member in each.family):
             self.tracer.disguise(member.held, None)
+
+
+def _is_shared(x: Tensor, among: list[Tensor]) -> bool:
+    """`among` has `x` itself too."""
+    return sum(memory(x) == memory(each) for each in among) > 1
 
 
 def _all_rows(rows: Tensor, idle: int, in_front: bool, *earlier: Tensor) -> Tensor:
