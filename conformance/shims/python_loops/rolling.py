@@ -174,8 +174,8 @@ class _Turn:
         sharing = [x for x in finals if _is_shared(x, self.tensors[: -len(self.lists) or None])]
         # If the scan makes no turn, its results are what it was given.
         before, after = self.states
-        given = [each.example for each in before.traced.values() if isinstance(each.example, Tensor)]
-        given += [example(item) for each in self.lists for item in each.earlier]
+        held = {id(each.example): each.example for each in before.traced.values() if isinstance(each.example, Tensor)}
+        given = [*held.values(), *(example(item) for each in self.lists for item in each.earlier)]
         idle = {id(example(new)): example(old) for old, new in self.carried if _is_shared(example(old), given)}
         for node in reversed([self.head, *self.nodes]):
             tracer.graph.erase_node(node)
@@ -191,8 +191,8 @@ class _Turn:
             tracer.disguise(each.held, Rows(tracer, self.place, tensor, list, tracer.unwritten(sources)))
         ends = (example(new[key]) for key in (*map(id, sharing), *idle))
         tracer.require(self.place, tracer.unwritten([*sharing, *idle.values(), *ends]))
-        for path, held in after.traced.items():
-            tracer.redirect(held.value, new.get(id(held.example), before.traced[path].value))
+        for path, last in after.traced.items():
+            tracer.redirect(last.value, new.get(id(last.example), before.traced[path].value))
 
     def keep_unless_rolled(self) -> None:
         if self.rolled:
