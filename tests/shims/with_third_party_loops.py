@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from conformance import shims
+from tests.support import third_party_models  # noqa: F401 (it lets SpeechBrain import torchaudio)
 from tests.support.loop_routes import assert_same, built
 
 SPEECHBRAIN, TORCHRL = "speechbrain.nnet.RNN", "torchrl.modules.tensordict_module.rnn"
